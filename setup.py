@@ -1,0 +1,49 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "ev_detectron/__init__.py").read_text())[0]
+
+setup(
+    name="ev-detectron",
+    version=VERSION,
+    description="Detectron2 models that use captions and tags as evidence at test time",
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["ev_detectron*"]), "ev_detectron.configs"],
+    package_dir={"ev_detectron.configs": "configs"},
+    package_data={
+        "ev_detectron": ["py.typed", "weights/*.safetensors", "data/splits/*.txt"],
+        "ev_detectron.configs": ["**/*.yaml"],
+    },
+    include_package_data=False,
+    # Detectron2 is not on PyPI. It comes from environment.yml, and brings PyTorch with it.
+    install_requires=[
+        "huggingface_hub>=0.23",
+        "pillow>=10.1",
+        "pycocotools>=2.0.7",
+        "pyyaml",
+        "safetensors>=0.4",
+        # Detectron2 crops polygon masks with it, but does not declare it.
+        "shapely",
+        "tabulate",
+        "tqdm",
+    ],
+    extras_require={
+        "demo": ["scikit-image"],
+        "dev": [
+            "build",
+            "mypy",
+            "pytest",
+            "ruff",
+            "scikit-image",
+            "types-PyYAML",
+            "types-tabulate",
+            "types-tqdm",
+        ],
+    },
+    entry_points={"console_scripts": ["ev-detectron = ev_detectron.cli:main"]},
+)
