@@ -1,0 +1,99 @@
+"""Every config key of ev_detectron. Symbols are those of Khandelwal et al. (arXiv 1811.09796)."""
+
+import torch
+from detectron2.config import CfgNode as CN
+
+CONFIG_VERSION = 1
+
+
+def add_evidence_config(cfg: CN) -> None:
+    """Add the `EVIDENCE` and `SOLVER.OPTIMIZER` keys to a Detectron2 config."""
+    if not torch.cuda.is_available():
+        cfg.MODEL.DEVICE = "cpu"
+    # "SGD" or "AdamW". SOLVER.AMP.ENABLED trains in float16 on CUDA and bfloat16 on a CPU.
+    cfg.SOLVER.OPTIMIZER = "SGD"
+
+    ev = cfg.EVIDENCE = CN()
+    ev.FORMAT_VERSION = CONFIG_VERSION
+    # Needed only if neither the checkpoint nor a data set of this config names the classes.
+    ev.CLASS_NAMES = []
+    # Free-form keys for heads and methods of your own.
+    ev.CUSTOM = CN(new_allowed=True)
+    # COCO-format data sets by name, each {IMAGES: folder, INSTANCES: file, CAPTIONS: file,
+    # EVIDENCE: file}.
+    ev.DATASETS = CN(new_allowed=True)
+
+    # --- The auxiliary tasks A: names from EVIDENCE_HEAD_REGISTRY, such as "caption" and "tags".
+    ev.HEADS = []
+    # lambda: each head's weight in the joint training loss, by name. Unlisted heads weigh 1.
+    ev.LOSS_WEIGHTS = CN(new_allowed=True)
+
+    # A head reads z either as "grid", a backbone map pooled to SIZE x SIZE as in the paper, or as
+    # "presence", the detector's log-odds that each class is somewhere in the image.
+    ev.GRID = CN()
+    ev.GRID.IN_FEATURE = "p5"
+    ev.GRID.SIZE = 14
+
+    ev.CAPTION_HEAD = CN()
+    ev.CAPTION_HEAD.IN_FEATURE = "grid"
+    # The vocabulary takes the most frequent training words that occur MIN_WORD_COUNT times.
+    ev.CAPTION_HEAD.VOCAB_SIZE = 10000
+    ev.CAPTION_HEAD.MIN_WORD_COUNT = 5
+    # Words past this many are not read.
+    ev.CAPTION_HEAD.MAX_WORDS = 64
+    ev.CAPTION_HEAD.EMBED_DIM = 512
+    ev.CAPTION_HEAD.HIDDEN_DIM = 512
+    ev.CAPTION_HEAD.DROPOUT = 0.5
+
+    ev.TAG_HEAD = CN()
+    ev.TAG_HEAD.IN_FEATURE = "grid"
+
+    # --- Conditioning: "none", "prune", "weights", "latent", or several joined with "+".
+    ev.METHOD = "weights"
+    # A prediction's last bits depend on the thread count, so it is set here and not by the
+    # launcher. Capped at the number of cores; 0 leaves PyTorch's setting alone.
+    ev.CPU_THREADS = 4
+
+    # ZW. LAYERS picks W_zx: modules or parameters by name, with * as a wildcard.
+    ev.WEIGHTS = _gradient_steps(learning_rate=5e-6, l2_weight=0.0)
+    ev.WEIGHTS.LAYERS = ["backbone"]
+    # ZD. FEATURES picks z; empty means all of the backbone's outputs.
+    ev.LATENT = _gradient_steps(learning_rate=1e-2, l2_weight=0.0)
+    ev.LATENT.FEATURES = []
+
+    # --- Training
+    ev.TRAIN = CN()
+    # Captions drawn for an image each time it is seen.
+    ev.TRAIN.NUM_CAPTIONS = 1
+    # Modules or parameters that do not train, spelled as in WEIGHTS.LAYERS.
+    ev.TRAIN.FROZEN = []
+    # Frozen features to keep in memory for each augmented image, up to CACHE_GB a process.
+    ev.TRAIN.CACHE_FEATURES = []
+    ev.TRAIN.CACHE_GB = 8.0
+
+    # --- The evidence of DATASETS.TEST
+    ev.TEST = CN()
+    # How many of an image's captions to use, from the first.
+    ev.TEST.NUM_CAPTIONS = 1
+    # Derive exhaustive tags from the ground truth. Results are then labelled "oracle tags".
+    ev.TEST.ORACLE_TAGS = False
+    # Leave out the images of built-in data sets that the weights were trained on.
+    ev.TEST.SKIP_TRAINING_IMAGES = True
+
+    # --- `ev-detectron tune`: the split to choose settings on. It must share no image with
+    # DATASETS.TEST.
+    ev.TUNE_DATASET = ""
+
+
+def _gradient_steps(*, learning_rate: float, l2_weight: float) -> CN:
+    node = CN()
+    # T: stopping after this many steps is the paper's early stopping.
+    node.STEPS = 2
+    # "SGD" or "Adam", with learning rate eta.
+    node.OPTIMIZER = "Adam"
+    node.LR = learning_rate
+    # beta (alpha in section 4): weight of the squared distance from the starting point.
+    node.L2_WEIGHT = l2_weight
+    # Each head's weight in the test-time loss, by name. Unlisted heads weigh 1.
+    node.HEAD_WEIGHTS = CN(new_allowed=True)
+    return node

@@ -1,0 +1,84 @@
+"""COCO-format instances and captions, as records that carry evidence."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from detectron2.data.datasets import load_coco_json
+
+from ..errors import InputError
+from ..evidence import Evidence
+from ..evidence.evidence import FIELD_NAMES
+from ..evidence.files import normalize_file_name
+
+Record = dict[str, Any]
+
+
+@contextmanager
+def _reading(path: str, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (AssertionError, AttributeError, KeyError, TypeError, ValueError) as error:
+        cause = f"no {error}" if isinstance(error, KeyError) else str(error)
+        raise InputError(f"{path} is not a COCO {kind} file: {cause}.") from None
+
+
+def load_instances(path: str, image_root: str, dataset_name: str) -> list[Record]:
+    """Detectron2's records for an instances file. `area` is kept for AP by size."""
+    with _reading(path, "instances"):
+        return load_coco_json(path, image_root, dataset_name, extra_annotation_keys=["area"])
+
+
+def add_image_fields(records: list[Record], path: str) -> None:
+    """Add the evidence written into the file's `images`, which Detectron2's loader drops."""
+    with _reading(path, "instances"):
+        images = {image["id"]: image for image in json.loads(Path(path).read_bytes())["images"]}
+        for record in records:
+            image = images[record["image_id"]]
+            fields = {name: image[name] for name in FIELD_NAMES if name in image}
+            try:
+                for evidence in (fields, image.get("evidence"), {"captions": image.get("caption")}):
+                    merge_evidence(record, Evidence.parse(evidence))
+            except InputError as error:
+                raise InputError(f"image {image['id']}: {error}") from None
+
+
+def add_captions(records: list[Record], path: str, image_root: str) -> None:
+    """Add a captions file. Images that only it lists become records without `annotations`."""
+    with _reading(path, "captions"):
+        data = json.loads(Path(path).read_bytes())
+        captions = defaultdict(list)
+        for annotation in data["annotations"]:
+            captions[annotation["image_id"]].append(annotation["caption"])
+        images = {image["id"]: image for image in data.get("images", [])}
+        by_id = {record["image_id"]: record for record in records}
+        # Files exported apart number their images apart, so names decide where there are any.
+        by_name = {normalize_file_name(record["file_name"]): record for record in records}
+        for image_id, texts in captions.items():
+            if image_id in images:
+                file_name = os.path.join(image_root, images[image_id]["file_name"])
+                record = by_name.get(normalize_file_name(file_name))
+                if record is None:
+                    size = {
+                        k: images[image_id][k] for k in ("height", "width") if k in images[image_id]
+                    }
+                    if image_id in by_id:
+                        raise InputError(
+                            f"image {image_id} is {file_name} here, but "
+                            f"{by_id[image_id]['file_name']} in the instances file."
+                        )
+                    record = {"file_name": file_name, "image_id": image_id, **size}
+                    records.append(record)
+            elif (record := by_id.get(image_id)) is None:
+                raise InputError(f"a caption is for image {image_id!r}, which no file lists.")
+            merge_evidence(record, Evidence(captions=texts))
+
+
+def merge_evidence(record: Record, evidence: Evidence) -> None:
+    record["evidence"] = Evidence.parse(record.get("evidence")).merge(evidence).to_dict()

@@ -1,0 +1,124 @@
+"""Registering data sets whose records carry evidence."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.data import DatasetCatalog, MetadataCatalog
+
+from ..errors import InputError, suggestion
+from ..evidence import Evidence, read_evidence_file
+from ..evidence.files import FileIndex
+from .coco import Record, add_captions, add_image_fields, load_instances, merge_evidence
+
+EvidenceSource = str | os.PathLike[str] | Mapping[Any, Any] | Callable[[Record], Any]
+
+
+def add_evidence(dataset_name: str, source: EvidenceSource) -> None:
+    """Add evidence to the records of a registered data set. Nothing is read until it loads.
+
+    Args:
+        source: the path of a JSON Lines evidence file, a mapping from file name or image id to
+            evidence, or a function from a record to its evidence or None. A file name is any
+            ending of the record's path that only one record has.
+    """
+    check_registered(dataset_name)
+    load = DatasetCatalog.pop(dataset_name)
+    DatasetCatalog.register(dataset_name, lambda: _with_evidence(load(), source, dataset_name))
+
+
+def check_registered(dataset_name: str) -> None:
+    if dataset_name not in DatasetCatalog:
+        raise InputError(
+            f"The data set '{dataset_name}' is not registered."
+            f"{suggestion(dataset_name, DatasetCatalog.list())} Name its files under "
+            "EVIDENCE.DATASETS, or register it in a module and pass --import MODULE."
+        )
+
+
+def _with_evidence(records: list[Record], source: EvidenceSource, name: str) -> list[Record]:
+    records = [dict(record) for record in records]
+    if callable(source):
+        for record in records:
+            merge_evidence(record, Evidence.parse(source(record)))
+        return records
+
+    origin = "The evidence" if isinstance(source, Mapping) else str(source)
+    rows = source if isinstance(source, Mapping) else read_evidence_file(source)
+    root = MetadataCatalog.get(name).get("image_root", ".")
+    paths = [record["file_name"] for record in records]
+    files = FileIndex(paths, [os.path.relpath(path, root) for path in paths])
+    by_id = {record.get("image_id"): index for index, record in enumerate(records)}
+    matched = 0
+    for key, evidence in rows.items():
+        index = files.find(key) if isinstance(key, str) else None
+        if (index := by_id.get(key) if index is None else index) is not None:
+            merge_evidence(records[index], Evidence.parse(evidence))
+            matched += 1
+    # One file may serve several splits, so only a file that matches nothing is a mistake.
+    if records and not matched:
+        raise InputError(f"{origin} names no image of '{name}', such as {paths[0]}.")
+    return records
+
+
+def register_coco_evidence(
+    name: str, *, images: str, instances: str = "", captions: str = "", evidence: str = ""
+) -> None:
+    """Register a data set from COCO-format files.
+
+    Args:
+        images: the folder that the files' `file_name`s are relative to.
+        instances: an instances file. Its `images` may hold evidence fields.
+        captions: a captions file. It may list images that `instances` does not.
+        evidence: a JSON Lines evidence file. Given alone, it also lists the images.
+    """
+    if name in DatasetCatalog:
+        raise InputError(f"A data set named '{name}' is already registered. Choose another name.")
+    if not (instances or captions or evidence):
+        raise InputError(f"The data set '{name}' needs an instances, captions or evidence file.")
+
+    def load() -> list[Record]:
+        require_paths(name, images, instances, captions, evidence)
+        records = []
+        if instances:
+            records = load_instances(instances, images, name)
+            add_image_fields(records, instances)
+        if captions:
+            add_captions(records, captions, images)
+        if not instances and not captions:
+            rows = enumerate(read_evidence_file(evidence))
+            records = [{"file_name": os.path.join(images, row), "image_id": i} for i, row in rows]
+        return records
+
+    DatasetCatalog.register(name, load)
+    MetadataCatalog.get(name).set(image_root=images, evaluator_type="coco")
+    if evidence:
+        add_evidence(name, evidence)
+
+
+def require_paths(name: str, *paths: str, advice: str = "") -> None:
+    if missing := [os.path.abspath(path) for path in paths if path and not os.path.exists(path)]:
+        listing = "".join(f"\n  {path}" for path in missing)
+        raise InputError(
+            f"The data set '{name}' needs these, which do not exist:{listing}\n{advice}".strip()
+        )
+
+
+def register_config_datasets(cfg: CfgNode) -> None:
+    """Register the data sets that `EVIDENCE.DATASETS` names. Calling it again is harmless."""
+    keys = ("IMAGES", "INSTANCES", "CAPTIONS", "EVIDENCE")
+    for name, entry in cfg.EVIDENCE.DATASETS.items():
+        if not isinstance(entry, Mapping) or "IMAGES" not in map(str.upper, entry):
+            raise InputError(f"EVIDENCE.DATASETS.{name} needs IMAGES, the folder of its images.")
+        for key in entry:
+            if key.upper() not in keys:
+                raise InputError(
+                    f"Unknown key EVIDENCE.DATASETS.{name}.{key}.{suggestion(key, keys)}"
+                )
+        files = {key.lower(): os.path.expanduser(str(path or "")) for key, path in entry.items()}
+        if name in DatasetCatalog and MetadataCatalog.get(name).get("from_config"):
+            DatasetCatalog.remove(name)
+            MetadataCatalog.remove(name)
+        register_coco_evidence(name, **files)
+        MetadataCatalog.get(name).from_config = True

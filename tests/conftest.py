@@ -1,0 +1,75 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from detectron2.data.detection_utils import read_image
+from detectron2.utils.env import seed_all_rng
+from support import write_tiny_config
+
+from ev_detectron import EvidencePredictor, EvidenceTrainer, load_config
+from ev_detectron.cli import main
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    root = Path(os.getenv("DETECTRON2_DATASETS", "datasets"))
+    if item.get_closest_marker("real_data") and not (root / "coco_mini").is_dir():
+        pytest.skip("needs coco_mini under DETECTRON2_DATASETS")
+
+
+@pytest.fixture(scope="session")
+def tiny_config(tmp_path_factory):
+    return write_tiny_config(tmp_path_factory.mktemp("shapes"))
+
+
+@pytest.fixture(scope="session")
+def tiny_weights(tiny_config, tmp_path_factory):
+    """A checkpoint that has learnt enough to find most of the rectangles."""
+    folder = tmp_path_factory.mktemp("trained")
+    opts = ["OUTPUT_DIR", folder, "SOLVER.MAX_ITER", 300, "DATASETS.TEST", []]
+    seed_all_rng(0)
+    EvidenceTrainer(load_config(tiny_config, opts)).train()
+    return folder / "model_final.pth"
+
+
+@pytest.fixture
+def new_cfg(tiny_config, tmp_path):
+    """Makes the tiny config, with no weights."""
+    return lambda *opts: load_config(tiny_config, ["OUTPUT_DIR", tmp_path / "out", *opts])
+
+
+@pytest.fixture
+def trained_cfg(new_cfg, tiny_weights):
+    return lambda *opts: new_cfg("MODEL.WEIGHTS", tiny_weights, *opts)
+
+
+@pytest.fixture
+def predictor(trained_cfg):
+    return lambda *opts: EvidencePredictor(trained_cfg(*opts))
+
+
+@pytest.fixture(scope="session")
+def image_folder(tiny_config):
+    return tiny_config.parent / "images"
+
+
+@pytest.fixture
+def image(image_folder):
+    return read_image(str(image_folder / "test_1.png"), "BGR")
+
+
+@pytest.fixture
+def cli(tiny_config, tiny_weights, tmp_path):
+    """Runs a command on the tiny trained model. Returns its error message, if it had one."""
+
+    def run(*arguments, opts=()):
+        opts = ["MODEL.WEIGHTS", tiny_weights, "OUTPUT_DIR", tmp_path / "out", *opts]
+        try:
+            main(map(str, [*arguments, "--config-file", tiny_config, "--opts", *opts]))
+        except SystemExit as stop:
+            return stop.code
+        return None
+
+    return run

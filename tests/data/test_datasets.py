@@ -1,0 +1,170 @@
+import json
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+from detectron2.data import DatasetCatalog
+from support import write_shapes
+
+from ev_detectron import InputError, add_evidence, register_coco_evidence
+from ev_detectron.data import (
+    dataset_classes,
+    image_key,
+    load_records,
+    load_test_records,
+    load_training_records,
+    register_config_datasets,
+)
+from ev_detectron.data.builtin import split_ids
+
+
+@pytest.fixture
+def files(tmp_path):
+    return {key.lower(): path for key, path in write_shapes(tmp_path, "own", 4, seed=0).items()}
+
+
+def register(**files):
+    name = uuid.uuid4().hex
+    register_coco_evidence(name, **files)
+    return name
+
+
+def edit(path, change):
+    content = json.loads(Path(path).read_text())
+    change(content)
+    Path(path).write_text(json.dumps(content))
+
+
+def test_sparse_category_ids_are_kept_beside_contiguous_labels(files):
+    name = register(**files)
+    labels = {a["category_id"] for record in load_records(name) for a in record["annotations"]}
+    assert labels <= {0, 1, 2}
+    assert dataset_classes(name).category_ids == [1, 7, 90]
+
+
+def test_image_level_fields_of_an_instances_file_are_evidence(files):
+    edit(files["instances"], lambda c: c["images"][0].update(tags=["red box"], caption="hello"))
+    records = load_records(register(images=files["images"], instances=files["instances"]))
+    assert records[0]["evidence"].to_dict() == {"captions": ["hello"], "tags": ["red box"]}
+    assert not records[1]["evidence"]
+
+
+def test_captions_follow_file_names_when_the_files_number_images_apart(files):
+    expected = [record["evidence"] for record in load_records(register(**files))]
+
+    def renumber(content):
+        for image in content["images"]:
+            image["id"] = 3 - image["id"]
+        for caption in content["annotations"]:
+            caption["image_id"] = 3 - caption["image_id"]
+
+    edit(files["captions"], renumber)
+    assert [record["evidence"] for record in load_records(register(**files))] == expected
+
+
+def test_caption_only_images_train_the_heads_but_not_the_detector(files, new_cfg):
+    edit(files["instances"], lambda c: c["images"].pop(0))
+    name = register(**files)
+    records, _ = load_training_records(new_cfg("DATASETS.TRAIN", [name]))
+    labelled = {record["image_id"]: "annotations" in record for record in records}
+    assert labelled == {0: False, 1: True, 2: True, 3: False}
+
+    keep_empty = new_cfg("DATASETS.TRAIN", [name], "DATALOADER.FILTER_EMPTY_ANNOTATIONS", False)
+    by_id = {record["image_id"]: record for record in load_training_records(keep_empty)[0]}
+    assert by_id[3]["annotations"] == []
+    assert "annotations" not in by_id[0]
+
+
+@pytest.mark.parametrize("kind", ["file", "names", "ids", "function"])
+def test_one_call_adds_evidence(files, tmp_path, kind):
+    evidence = {"tags": ["blue box"]}
+    (tmp_path / "e.jsonl").write_text(json.dumps({"file_name": "own_2.png", **evidence}))
+    name = register(images=files["images"], instances=files["instances"])
+    sources = {
+        "file": tmp_path / "e.jsonl",
+        "names": {"own_2.png": evidence},
+        "ids": {2: evidence},
+        "function": lambda record: evidence if record["image_id"] == 2 else None,
+    }
+    add_evidence(name, sources[kind])
+    found = [record.get("evidence") or None for record in DatasetCatalog.get(name)]
+    assert found == [None, None, evidence, None]
+
+
+def test_evidence_that_matches_no_image_is_an_error(files):
+    name = register(**files)
+    add_evidence(name, {"other.png": {"tags": ["red box"]}})
+    with pytest.raises(InputError, match="names no image"):
+        load_records(name)
+
+
+def test_default_test_evidence_is_one_caption_and_no_ground_truth(new_cfg):
+    cfg = new_cfg()
+    register_config_datasets(cfg)
+    records, _ = load_test_records(cfg, "shapes_test")
+    assert all(list(record["evidence"].to_dict()) == ["captions"] for record in records)
+    assert all(len(record["evidence"].captions) == 1 for record in records)
+
+
+def test_oracle_tags_are_exhaustive_even_without_objects(files, new_cfg):
+    name = register(**files)
+    records, _ = load_test_records(new_cfg("EVIDENCE.TEST.ORACLE_TAGS", True), name)
+    for record in records:
+        truth = {annotation["category_id"] for annotation in record["annotations"]}
+        assert dataset_classes(name).resolve(record["evidence"]) == (truth, {0, 1, 2} - truth)
+
+
+def test_training_images_are_left_out(files, new_cfg):
+    name = register(**files)
+    keys = [image_key(record) for record in load_records(name)]
+    records, left_out = load_test_records(new_cfg(), name, keys[:3])
+    assert ([record["image_id"] for record in records], left_out) == ([3], 3)
+    with pytest.raises(InputError, match="SKIP_TRAINING_IMAGES"):
+        load_test_records(new_cfg(), name, keys)
+
+
+def test_bad_data_names_the_file(files):
+    with pytest.raises(InputError, match=r"captions_own\.json is not a COCO instances file"):
+        load_records(register(images=files["images"], instances=files["captions"]))
+    with pytest.raises(InputError, match=r"instances_own\.json is not a COCO captions file"):
+        load_records(register(images=files["images"], captions=files["instances"]))
+    edit(files["instances"], lambda c: c["images"][1].update(tags=["red bx"]))
+    with pytest.raises(InputError, match=r"own_1\.png: Unknown tag 'red bx'"):
+        load_records(register(**files))
+    os.remove(Path(files["images"], "own_2.png"))
+    with pytest.raises(InputError, match=r"own_2\.png"):
+        load_records(register(**files))
+
+
+def test_missing_builtin_data_says_what_to_put_where(tmp_path, monkeypatch):
+    monkeypatch.setenv("DETECTRON2_DATASETS", str(tmp_path))
+    with pytest.raises(InputError, match=rf"(?s){tmp_path}/coco/annotations/captions_val.*Unpack"):
+        load_records("coco_2017_val_captions")
+
+
+def test_splits_are_disjoint():
+    splits = [split_ids(f"coco_mini_{split}") for split in ("train", "tune", "test")]
+    assert [len(ids) for ids in splits] == [1013, 150, 450]
+    assert len(set.union(*splits)) == 1613
+
+
+@pytest.mark.real_data
+def test_a_mini_split_is_rebuilt_from_full_coco(tmp_path, monkeypatch):
+    mini = Path(os.environ["DETECTRON2_DATASETS"], "coco_mini").resolve()
+    expected = load_records("coco_mini_tune")
+    assert {record["image_id"] for record in expected} == split_ids("coco_mini_tune")
+
+    (tmp_path / "coco/annotations").mkdir(parents=True)
+    (tmp_path / "coco/val2017").symlink_to(mini / "images")
+    for kind in ("instances", "captions"):
+        tune, test = (
+            json.loads((mini / f"annotations/{kind}_{s}.json").read_text())
+            for s in ("tune", "test")
+        )
+        both = {**tune, **{key: test[key] + tune[key] for key in ("images", "annotations")}}
+        (tmp_path / f"coco/annotations/{kind}_val2017.json").write_text(json.dumps(both))
+    monkeypatch.setenv("DETECTRON2_DATASETS", str(tmp_path))
+    assert len(load_records("coco_2017_val_captions")) == 600
+    for rebuilt, original in zip(load_records("coco_mini_tune"), expected, strict=True):
+        assert {**rebuilt, "file_name": ""} == {**original, "file_name": ""}
