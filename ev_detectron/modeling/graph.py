@@ -1,0 +1,160 @@
+"""A model's inference as named stages, which is all that conditioning needs to know of it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+Edit = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One step of inference.
+
+    Attributes:
+        inputs: names of the values that `run` takes, in order.
+        outputs: names of the values that it makes.
+        run: returns the value, or a dict of them by name.
+        modules: the modules whose parameters it uses.
+        fixed: whether it keeps its first result during gradient steps, as proposals do.
+    """
+
+    inputs: Sequence[str]
+    outputs: str | Sequence[str]
+    run: Callable[..., Any]
+    modules: Sequence[nn.Module] = ()
+    fixed: bool = False
+
+    @property
+    def output_names(self) -> Sequence[str]:
+        return [self.outputs] if isinstance(self.outputs, str) else self.outputs
+
+
+class Graph:
+    """The stages of `model`, each listed after those that it reads from."""
+
+    def __init__(self, model: nn.Module, stages: Sequence[Stage]) -> None:
+        self.model = model
+        self.stages = {name: stage for stage in stages for name in stage.output_names}
+        names = {parameter: name for name, parameter in model.named_parameters()}
+        self._parameters = {
+            name: {names[p] for module in stage.modules for p in module.parameters()}
+            for name, stage in self.stages.items()
+        }
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters()).device
+
+    def downstream(
+        self, values: Iterable[str] = (), parameters: Iterable[str] = (), *, in_step: bool = False
+    ) -> set[str]:
+        """The values to compute again after `values` or `parameters` change."""
+        values, parameters, stale = set(values), set(parameters), set()
+        for name, stage in self.stages.items():
+            if stage.fixed and in_step:
+                continue
+            reads_change = any(read in stale or read in values for read in stage.inputs)
+            if reads_change or self._parameters[name] & parameters:
+                stale.add(name)
+        return stale
+
+    def run(self, name: str, inputs: list[Any], parameters: Mapping[str, Tensor]) -> dict[str, Any]:
+        """Run the stage that makes `name`, with `parameters` standing in for the model's own."""
+        stage = self.stages[name]
+        stand_ins = {f"model.{k}": v for k, v in parameters.items() if k in self._parameters[name]}
+        if stand_ins:
+            result = functional_call(_Caller(self.model), stand_ins, (stage.run, inputs))
+        else:
+            result = stage.run(*inputs)
+        if isinstance(stage.outputs, str):
+            return {name: result}
+        return {output: result[output] for output in stage.outputs}
+
+
+class _Caller(nn.Module):
+    """Lets `functional_call` run any function of a model, not only its `forward`."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, function: Callable[..., Any], inputs: list[Any]) -> Any:
+        return function(*inputs)
+
+
+class Activations:
+    """The values of a graph for one input, each computed on first use and then kept.
+
+    `vary` derives a variant that shares every value its change does not reach. So the frozen
+    prefix runs once, however many steps, methods and pieces of evidence follow.
+    """
+
+    def __init__(
+        self, graph: Graph, known: Mapping[str, Any], *, differentiable: bool = False
+    ) -> None:
+        self.graph = graph
+        self._values = dict(known)
+        self._differentiable = differentiable
+        self._parent: Activations | None = None
+        self._stale: set[str] = set()
+        self._parameters: dict[str, Tensor] = {}
+        self._edits: list[tuple[str, Edit]] = []
+        self._new_edits: Mapping[str, Edit] = {}
+
+    def vary(
+        self,
+        *,
+        parameters: Mapping[str, Tensor] | None = None,
+        edits: Mapping[str, Edit] | None = None,
+        differentiable: bool = False,
+    ) -> "Activations":
+        """A variant with other `parameters`, or with values passed through `edits`.
+
+        A differentiable variant is one gradient step's view: fixed stages do not run again.
+        """
+        parameters, edits = parameters or {}, edits or {}
+        variant = Activations(self.graph, {}, differentiable=differentiable)
+        variant._parent = self
+        variant._stale = self.graph.downstream(edits, parameters, in_step=differentiable)
+        variant._parameters = {**self._parameters, **parameters}
+        variant._edits = [*self._edits, *edits.items()]
+        variant._new_edits = edits
+        return variant
+
+    def parameter(self, name: str) -> Tensor:
+        """The value that the parameter has in this variant."""
+        if name in self._parameters:
+            return self._parameters[name]
+        return self.graph.model.get_parameter(name)
+
+    def is_finite(self) -> bool:
+        """Whether all that variants have computed so far is finite."""
+        if self._parent is None:
+            return True
+        own = (v for v in self._values.values() if isinstance(v, Tensor))
+        return all(value.isfinite().all() for value in own) and self._parent.is_finite()
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self._values:
+            return self._values[name]
+        with torch.set_grad_enabled(self._differentiable):
+            if self._parent is None or name in self._stale:
+                self._compute(name)
+            elif name in self._new_edits:
+                self._values[name] = self._new_edits[name](self._parent[name])
+            else:
+                return self._parent[name]
+        return self._values[name]
+
+    def _compute(self, name: str) -> None:
+        inputs = [self[read] for read in self.graph.stages[name].inputs]
+        outputs = self.graph.run(name, inputs, self._parameters)
+        for edited, edit in self._edits:
+            if edited in outputs:
+                outputs[edited] = edit(outputs[edited])
+        self._values.update(outputs)

@@ -1,0 +1,93 @@
+"""The caption head: how likely a caption is, given the image."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from ...errors import InputError
+from ...evidence import ClassNames, Evidence
+from .base import EVIDENCE_HEAD_REGISTRY, EvidenceHead, feature_shape
+from .decoders import ClassDecoder, GridDecoder
+from .vocabulary import END, UNKNOWN, Vocabulary, split_words
+
+
+@EVIDENCE_HEAD_REGISTRY.register()
+class CaptionHead(EvidenceHead):
+    """Show, Attend and Tell. It attends to the grid's cells, or on presence to the classes."""
+
+    name = "caption"
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        in_feature: str,
+        channels: int,
+        vocab_size: int,
+        min_word_count: int,
+        max_words: int,
+        embed_dim: int,
+        hidden_dim: int,
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        self.in_feature = in_feature
+        self.min_word_count = min_word_count
+        self.max_words = max_words
+        self.vocabulary = Vocabulary(vocab_size)
+        decoder = ClassDecoder if in_feature == "presence" else GridDecoder
+        self.decoder: ClassDecoder | GridDecoder = decoder(
+            channels=channels,
+            vocab_size=vocab_size,
+            embed_dim=embed_dim,
+            hidden_dim=hidden_dim,
+            dropout=dropout,
+        )
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        options = {key.lower(): value for key, value in cfg.EVIDENCE.CAPTION_HEAD.items()}
+        shape = feature_shape(
+            input_shape, options["in_feature"], key="EVIDENCE.CAPTION_HEAD.IN_FEATURE"
+        )
+        return {**options, "channels": shape.channels}
+
+    def prepare(self, training_evidence: Iterable[Evidence], classes: ClassNames) -> None:
+        captions = [caption for evidence in training_evidence for caption in evidence.captions]
+        names = [split_words(name) for name in classes.names]
+        # Even a class that few training captions name can be grounded through its own name.
+        grounded = isinstance(self.decoder, ClassDecoder)
+        always = [word for name in names for word in name] if grounded else []
+        self.vocabulary.fit(captions, self.min_word_count, always)
+        if captions and not any(set(self.vocabulary.encode(text)) - {UNKNOWN} for text in captions):
+            raise InputError(
+                f"No word occurs {self.min_word_count} times in the training captions. Lower "
+                "EVIDENCE.CAPTION_HEAD.MIN_WORD_COUNT."
+            )
+        if isinstance(self.decoder, ClassDecoder):
+            for index, name in enumerate(names):
+                forms = " ".join(word + ending for word in name for ending in ("", "s", "es"))
+                self.decoder.associate(index, list(set(self.vocabulary.encode(forms)) - {UNKNOWN}))
+
+    def target(self, evidence: Evidence, classes: ClassNames) -> list[list[int]] | None:
+        """Each caption's word indices. A caption with no known word says nothing to this head."""
+        captions = [self.vocabulary.encode(text)[: self.max_words] for text in evidence.captions]
+        if self.has_weights:
+            captions = [words for words in captions if set(words) - {UNKNOWN}]
+        return captions or None
+
+    def loss(self, features: Tensor, targets: list[list[list[int]]]) -> Tensor:
+        """The negative log-likelihood of a caption, averaged over each image's captions."""
+        owners = [row for row, captions in enumerate(targets) for _ in captions]
+        sequences = [torch.tensor([END, *words, END]) for captions in targets for words in captions]
+        padded = pad_sequence(sequences, batch_first=True, padding_value=-1).to(features.device)
+        words = padded.clamp(min=0)
+        by_word = self.decoder(features[owners], words[:, :-1], words[:, 1:], len(self.vocabulary))
+        by_caption = by_word.masked_fill(padded[:, 1:] < 0, 0).sum(dim=1)
+        shares = by_caption.new_tensor([1 / len(targets[row]) for row in owners])
+        return -(by_caption * shares).sum() / len(targets)

@@ -1,0 +1,71 @@
+"""The tag head: which classes are in the image."""
+
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ...evidence import ClassNames, Evidence, Tags
+from .base import EVIDENCE_HEAD_REGISTRY, EvidenceHead, feature_shape
+
+
+@EVIDENCE_HEAD_REGISTRY.register()
+class TagHead(EvidenceHead):
+    """On the grid, the paper's head: average pooling and a linear layer.
+
+    On presence, a scale and shifts that turn the model's own class scores into tag logits. Its
+    gradient then moves exactly the scores that the output is decoded from.
+    """
+
+    name = "tags"
+
+    @configurable
+    def __init__(self, *, in_feature: str, channels: int, num_classes: int) -> None:
+        super().__init__()
+        self.in_feature = in_feature
+        self.classifier = (
+            _Calibration(num_classes)
+            if in_feature == "presence"
+            else nn.Sequential(
+                nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, num_classes)
+            )
+        )
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        in_feature = cfg.EVIDENCE.TAG_HEAD.IN_FEATURE
+        shape = feature_shape(input_shape, in_feature, key="EVIDENCE.TAG_HEAD.IN_FEATURE")
+        return {
+            "in_feature": in_feature,
+            "channels": shape.channels,
+            "num_classes": input_shape["presence"].channels,
+        }
+
+    def target(self, evidence: Evidence, classes: ClassNames) -> Tags | None:
+        tags = classes.resolve(evidence)
+        return tags if tags.present or tags.absent else None
+
+    def loss(self, features: Tensor, targets: list[Tags]) -> Tensor:
+        """Binary cross-entropy, summed over the known classes: each tag pulls equally hard."""
+        logits = self.classifier(features).float()
+        present, known = torch.zeros(2, *logits.shape)
+        for row, tags in enumerate(targets):
+            present[row, list(tags.present)] = 1
+            known[row, list(tags.present | tags.absent)] = 1
+        total = F.binary_cross_entropy_with_logits(
+            logits, present.to(logits), weight=known.to(logits), reduction="sum"
+        )
+        return total / len(targets)
+
+
+class _Calibration(nn.Module):
+    def __init__(self, num_classes: int) -> None:
+        super().__init__()
+        self.log_scale = nn.Parameter(torch.zeros(()))
+        self.bias = nn.Parameter(torch.zeros(num_classes))
+
+    def forward(self, presence: Tensor) -> Tensor:
+        return presence * self.log_scale.exp() + self.bias

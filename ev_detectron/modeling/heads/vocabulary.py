@@ -1,0 +1,63 @@
+"""The caption head's words."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_WORD_BYTES = 32
+_SPECIAL_WORDS = ("<end>", "<unknown>")
+# END also starts a caption.
+END, UNKNOWN = range(len(_SPECIAL_WORDS))
+
+
+def split_words(caption: str) -> list[str]:
+    return re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", caption).casefold())
+
+
+class Vocabulary(nn.Module):
+    """Words held as UTF-8 in a buffer, so that no checkpoint can part them from the weights."""
+
+    spellings: Tensor
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__()
+        self.register_buffer("spellings", torch.zeros(capacity, _WORD_BYTES, dtype=torch.uint8))
+        self._set_words(_SPECIAL_WORDS)
+
+    def fit(self, captions: Iterable[str], min_count: int, always: Iterable[str] = ()) -> None:
+        """Take the words in `always`, then the most frequent of those that occur often enough."""
+        counts = Counter(word for caption in captions for word in split_words(caption))
+        frequent = sorted(
+            (w for w in counts if counts[w] >= min_count), key=lambda w: (-counts[w], w)
+        )
+        words = dict.fromkeys([*_SPECIAL_WORDS, *always, *frequent])
+        self._set_words([w for w in words if len(w.encode()) <= _WORD_BYTES][: len(self.spellings)])
+
+    @property
+    def words(self) -> list[str]:
+        return list(self._indices)
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def encode(self, caption: str) -> list[int]:
+        return [self._indices.get(word, UNKNOWN) for word in split_words(caption)]
+
+    def _set_words(self, words: Iterable[str]) -> None:
+        rows = [list(word.encode().ljust(_WORD_BYTES, b"\0")) for word in words]
+        self.spellings.zero_()
+        self.spellings[: len(rows)] = self.spellings.new_tensor(rows)
+        self._read_words()
+
+    def _read_words(self) -> None:
+        words = (bytes(row).rstrip(b"\0").decode() for row in self.spellings.tolist())
+        self._indices = {word: index for index, word in enumerate(words) if word}
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        self._read_words()

@@ -1,0 +1,68 @@
+"""What an architecture provides so that every conditioning method can serve it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from ..errors import InputError
+from ..evidence import ClassNames
+from .graph import Graph, Stage
+from .heads import EvidenceHeads
+
+
+class BeliefSet(NamedTuple):
+    """Class logits over regions, as a value of the graph.
+
+    Attributes:
+        name: the value's name. Its dimension 1 runs over logits.
+        class_columns: the position there of each of the model's classes.
+    """
+
+    name: str
+    class_columns: Sequence[int]
+
+
+class EvidenceModel(nn.Module):
+    """Base class of the meta-architectures that take evidence.
+
+    Attributes:
+        num_classes: how many classes the weights are for.
+        classes: the names that tags refer to.
+        evidence_heads: the auxiliary tasks. Each reads values of the graph by name.
+        belief_sets: the class scores that `prune` edits.
+        latent_features: the values that make up z.
+        provenance: how the weights came to be. Checkpoints store it.
+    """
+
+    num_classes: int
+    classes: ClassNames
+    evidence_heads: EvidenceHeads
+    belief_sets: Sequence[BeliefSet]
+    latent_features: Sequence[str]
+    provenance: dict[str, Any]
+
+    def set_classes(self, classes: ClassNames, source: str) -> None:
+        if len(classes) != self.num_classes:
+            raise InputError(
+                f"{source} names {len(classes)} classes, but the config builds a model for "
+                f"{self.num_classes}. Set NUM_CLASSES to match."
+            )
+        self.classes = classes
+
+    def stages(self) -> list[Stage]:
+        """Inference, from "inputs" to "outputs": Detectron2's lists of dicts, one an image."""
+        raise NotImplementedError
+
+    def graph(self) -> Graph:
+        return Graph(self, self.stages())
+
+    def losses(
+        self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
+    ) -> dict[str, Tensor]:
+        """The joint training loss, with the same keys for every batch.
+
+        Args:
+            known: values of the graph that need not be computed again.
+        """
+        raise NotImplementedError

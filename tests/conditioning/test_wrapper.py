@@ -1,0 +1,124 @@
+from collections import Counter
+
+import pytest
+import torch
+from support import same_instances, same_state, state_of
+
+from ev_detectron import ConditionedModel, Evidence, InputError
+from ev_detectron.data import TestMapper
+from ev_detectron.engine import load_model
+
+EVIDENCE = Evidence(captions=["a picture of blue box"], tags=["blue box"], tags_exhaustive=True)
+
+
+@pytest.mark.parametrize("raises", [False, True])
+@pytest.mark.parametrize("method", ["weights", "latent"])
+def test_the_model_is_never_changed(trained_cfg, image, method, raises):
+    cfg = trained_cfg("EVIDENCE.METHOD", method)
+    model = load_model(cfg).train()
+    model.backbone.bottom_up.stem.eval().requires_grad_(False)
+
+    def flags():
+        parameters = [(id(p), p.requires_grad, p.grad) for p in model.parameters()]
+        return parameters, [module.training for module in model.modules()], torch.get_num_threads()
+
+    before, flags_before, calls = state_of(model), flags(), Counter()
+
+    def fail_in_second_step(module, *_):
+        calls[module] += 1
+        if raises and calls[module] == 2:
+            raise RuntimeError("boom")
+
+    inside = model.backbone.fpn_output3 if method == "weights" else model.roi_heads.box_head
+    inside.register_forward_hook(fail_in_second_step)
+    conditioned = ConditionedModel(cfg, model)
+    inputs = [
+        {
+            **TestMapper(cfg).from_array(image),
+            "evidence": Evidence(captions=["red box"], tags=["red box"]),
+        }
+    ]
+    if raises:
+        with pytest.raises(RuntimeError, match="boom"):
+            conditioned(inputs)
+    else:
+        assert not conditioned(inputs)[0]["instances"].scores.requires_grad
+    assert same_state(state_of(model), before)
+    assert flags() == flags_before
+
+
+@pytest.mark.parametrize(
+    "opts",
+    [
+        ["EVIDENCE.WEIGHTS.LR", 1e30],
+        ["EVIDENCE.WEIGHTS.LR", 1e30, "EVIDENCE.WEIGHTS.STEPS", 1],
+        [
+            "EVIDENCE.METHOD",
+            "latent+prune",
+            "EVIDENCE.LATENT.OPTIMIZER",
+            "SGD",
+            "EVIDENCE.LATENT.LR",
+            float("inf"),
+        ],
+    ],
+)
+def test_a_non_finite_step_falls_back_to_the_plain_prediction(predictor, image, opts):
+    run = predictor(*opts)
+    output = run(image, EVIDENCE)
+    assert output["conditioning"] == "fallback"
+    assert same_instances(output, run(image))
+
+
+def test_a_prediction_depends_on_neither_order_nor_batch(predictor, image):
+    run = predictor()
+    first = run(image, EVIDENCE)
+    mapper = TestMapper(run.cfg)
+    other = {**mapper.from_array(image[:40].copy()), "evidence": Evidence(tags=["red box"])}
+    batch = run.conditioned([other, {**mapper.from_array(image), "evidence": EVIDENCE.to_dict()}])
+    assert first["conditioning"] == "conditioned"
+    assert same_instances(batch[1], first)
+
+
+def test_an_encoded_image_runs_its_frozen_prefix_once(predictor, image):
+    run = predictor("EVIDENCE.WEIGHTS.LAYERS", ["backbone.fpn_*"])
+    expected = [run(image, evidence) for evidence in (EVIDENCE, None, {"tags": ["red box"]})]
+    calls = Counter()
+    for module in (run.model.backbone.bottom_up.res5, run.model.proposal_generator):
+        module.register_forward_hook(lambda module, *_: calls.update([module]))
+    encoded = run.encode(image)
+    outputs = [run(encoded, evidence) for evidence in (EVIDENCE, None, {"tags": ["red box"]})]
+    assert all(map(same_instances, outputs, expected))
+    # Proposals: once for the steps and the plain output, and again for each conditioned output.
+    assert list(calls.values()) == [1, 3]
+
+
+@pytest.mark.parametrize(
+    "context", [torch.inference_mode, torch.no_grad, lambda: torch.autocast("cpu")]
+)
+def test_the_callers_mode_makes_no_difference(predictor, image, context):
+    run = predictor()
+    with context():
+        inside = run(image, EVIDENCE)
+    assert same_instances(inside, run(image, EVIDENCE))
+
+
+def test_evidence_that_nothing_reads_is_an_error(predictor, image):
+    with pytest.raises(InputError, match="extra evidence 'scene'"):
+        predictor()(image, Evidence(extra={"scene": "indoor"}))
+    with pytest.raises(InputError, match="Did you mean 'red box'"):
+        predictor("EVIDENCE.METHOD", "none")(image, Evidence(tags=["rad box"]))
+    with pytest.raises(InputError, match="BGR array, and this has NoneType"):
+        predictor()(None)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("method", ["weights", "latent", "prune"])
+def test_cuda_agrees_with_the_cpu(predictor, image, method):
+    on_cpu, on_gpu = (
+        predictor("EVIDENCE.METHOD", method, "MODEL.DEVICE", device)(image, EVIDENCE)
+        for device in ("cpu", "cuda")
+    )
+    assert on_gpu["conditioning"] == "conditioned"
+    torch.testing.assert_close(
+        on_gpu["instances"].scores[0].cpu(), on_cpu["instances"].scores[0], atol=0.05, rtol=0
+    )
