@@ -1,0 +1,28 @@
+"""The `ev-detectron` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from .. import __version__
+from . import compare, export, predict, train, tune
+from .common import run_guarded
+
+_COMMANDS = {"predict": predict, "train": train, "compare": compare, "tune": tune, "export": export}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        prog="ev-detectron",
+        description="Detectron2 models that use captions and tags at test time.",
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        module.add_arguments(
+            commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        )
+    argv = list(sys.argv[1:] if argv is None else argv)
+    args = parser.parse_args(argv)
+    args.command_line = ["ev-detectron", *argv]
+    run_guarded(_COMMANDS[args.command].run, args)

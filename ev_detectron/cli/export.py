@@ -1,0 +1,20 @@
+"""Write a checkpoint's trained weights as a small float16 safetensors file."""
+
+import argparse
+from pathlib import Path
+
+from ..engine import export_weights, load_model
+from ..errors import InputError
+from .common import add_config_arguments, config_from
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument("--output", required=True, type=Path, metavar="FILE.safetensors")
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.output.suffix != ".safetensors":
+        raise InputError(f"--output must end in .safetensors, not '{args.output}'.")
+    export_weights(load_model(config_from(args)), args.output)
+    print(f"Wrote {args.output} ({args.output.stat().st_size / 1e6:.1f} MB).")

@@ -1,0 +1,65 @@
+"""Train a model, or evaluate one with evidence."""
+
+import argparse
+import shlex
+from functools import partial
+
+from detectron2.engine import default_argument_parser, default_setup
+from detectron2.evaluation import verify_results
+from detectron2.utils import comm
+from detectron2.utils.logger import setup_logger
+
+from ..engine import EvidenceTrainer, launch, load_model
+from ..errors import InputError
+from .common import add_config_arguments, add_method_argument, config_from, run_guarded
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    add_method_argument(parser)
+    parser.add_argument(
+        "--resume", action="store_true", help="continue from OUTPUT_DIR's last checkpoint"
+    )
+    parser.add_argument("--eval-only", action="store_true", help="evaluate, without training")
+    parser.add_argument("--num-gpus", type=int, default=1, help="GPUs on each machine")
+    parser.add_argument("--num-machines", type=int, default=1, help="number of machines")
+    parser.add_argument("--machine-rank", type=int, default=0, help="this machine's number, from 0")
+    parser.add_argument(
+        "--dist-url",
+        default=default_argument_parser().get_default("dist_url"),
+        help="where the processes meet",
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    launch(
+        partial(run_guarded, _run_process),
+        args=(args,),
+        device=config_from(args).MODEL.DEVICE,
+        num_gpus=args.num_gpus,
+        num_machines=args.num_machines,
+        machine_rank=args.machine_rank,
+        dist_url=args.dist_url,
+    )
+
+
+def _run_process(args: argparse.Namespace) -> None:
+    # Again, because a spawned process starts without the user's registrations.
+    cfg = config_from(args)
+    cfg.freeze()
+    default_setup(cfg, argparse.Namespace(eval_only=args.eval_only, command=args.command_line))
+    setup_logger(cfg.OUTPUT_DIR, comm.get_rank(), name="ev_detectron", abbrev_name="ev")
+
+    if args.eval_only:
+        if not cfg.DATASETS.TEST:
+            raise InputError("DATASETS.TEST names no data set to evaluate on.")
+        results = EvidenceTrainer.test(cfg, load_model(cfg, resume=args.resume))
+        if comm.is_main_process():
+            verify_results(cfg, results)
+        return
+    trainer = EvidenceTrainer(cfg)
+    trainer.resume_or_load(resume=args.resume)
+    trainer.evidence_model.provenance.setdefault("commands", []).append(
+        shlex.join(args.command_line)
+    )
+    trainer.train()

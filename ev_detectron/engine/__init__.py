@@ -1,0 +1,17 @@
+from .checkpoint import EvidenceCheckpointer, export_weights
+from .config_files import load_config, ready_models
+from .launch import launch
+from .loading import load_model
+from .predictor import EvidencePredictor
+from .trainer import EvidenceTrainer
+
+__all__ = [
+    "EvidenceCheckpointer",
+    "EvidencePredictor",
+    "EvidenceTrainer",
+    "export_weights",
+    "launch",
+    "load_config",
+    "load_model",
+    "ready_models",
+]

@@ -1,0 +1,124 @@
+"""Checkpoints that say what they lack, and carry class names and training images."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.modeling import ResNet
+from detectron2.modeling.backbone.resnet import BottleneckBlock
+from safetensors.torch import save
+from torch import nn
+
+from ..errors import InputError
+from ..evidence import ClassNames
+from ..modeling import EvidenceModel
+from .weight_files import INFO_KEY, WEIGHTS_VERSION, read_weights
+
+logger = logging.getLogger(__name__)
+_IMAGENET_MEAN, _IMAGENET_STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
+
+
+class EvidenceCheckpointer(DetectionCheckpointer):
+    """Loads `.pth`, `.pkl` and `.safetensors` files into an `EvidenceModel`.
+
+    Attributes:
+        unloaded: the model's keys that the last file lacked, or held in another shape.
+    """
+
+    model: EvidenceModel
+
+    def __init__(self, model: nn.Module, save_dir: str = "", **checkpointables: Any) -> None:
+        super().__init__(model, save_dir, **checkpointables)
+        self.unloaded: list[str] = []
+
+    def save(self, name: str, **kwargs: Any) -> None:
+        super().save(name, **kwargs, **{INFO_KEY: _info(self.model)})
+
+    def load(self, path: str, checkpointables: list[str] | None = None) -> dict[str, Any]:
+        self.unloaded, checkpoint = list(self.model.state_dict()), {}
+        if path:
+            logger.info(f"Loading {path}")
+            checkpoint = _read_for(self.model, path)
+            incompatible = self._load_model(checkpoint)
+            # Missing keys include those of the wrong shape.
+            self.unloaded = list(incompatible.missing_keys)
+            info = checkpoint.get(INFO_KEY, {})
+            self.model.provenance = info.get("provenance", {})
+            classes = ClassNames(info.get("class_names", []), info.get("category_ids", []))
+            if not self.model.classes and len(classes) == self.model.num_classes:
+                self.model.set_classes(classes, path)
+            for key in self.checkpointables if checkpointables is None else checkpointables:
+                if key in checkpoint:
+                    self.checkpointables[key].load_state_dict(checkpoint.pop(key))
+        for name, head in self.model.evidence_heads.named_heads():
+            head.has_weights = not any(
+                k.startswith(f"evidence_heads.{name}.") for k in self.unloaded
+            )
+        return checkpoint
+
+
+def _info(model: EvidenceModel) -> dict[str, Any]:
+    return {
+        "format_version": WEIGHTS_VERSION,
+        "class_names": model.classes.names,
+        "category_ids": model.classes.category_ids,
+        "provenance": model.provenance,
+    }
+
+
+def _read_for(model: EvidenceModel, path: str) -> dict[str, Any]:
+    """The file's checkpoint under the model's key names, completed with its base."""
+    checkpoint = read_weights(path)
+    if checkpoint.pop("hub_resnet", False):
+        prefix = _resnet_prefix(model, path)
+        checkpoint["model"] = {prefix + key: value for key, value in checkpoint["model"].items()}
+    if base := checkpoint.pop("needs_base", None):
+        checkpoint["model"] = {**_read_for(model, base)["model"], **checkpoint["model"]}
+    return checkpoint
+
+
+def _resnet_prefix(model: nn.Module, path: str) -> str:
+    """Where the model's ResNet is. Hub weights fit the stock config, but mean nothing there."""
+    name = next((n for n, module in model.named_modules() if isinstance(module, ResNet)), None)
+    if name is None:
+        raise InputError(f"{path} holds a ResNet, and MODEL.BACKBONE.NAME builds none.")
+    blocks = (module for module in model.modules() if isinstance(module, BottleneckBlock))
+    normalization = torch.cat([model.get_buffer("pixel_mean"), model.get_buffer("pixel_std")])
+    if (
+        any(block.conv1.stride != (1, 1) for block in blocks)
+        or getattr(model, "input_format", None) != "RGB"
+        or not normalization.flatten()
+        .cpu()
+        .allclose(torch.tensor(_IMAGENET_MEAN + _IMAGENET_STD), atol=0.1)
+    ):
+        raise InputError(
+            f"{path} needs MODEL.RESNETS.STRIDE_IN_1X1 False, INPUT.FORMAT RGB, "
+            f"MODEL.PIXEL_MEAN {_IMAGENET_MEAN} and MODEL.PIXEL_STD {_IMAGENET_STD}."
+        )
+    return f"{name}."
+
+
+def export_weights(model: EvidenceModel, path: Path) -> None:
+    """Write float16 safetensors, without what is unchanged from the model's Hugging Face base."""
+    base_path = model.provenance.get("base")
+    base = _read_for(model, base_path)["model"] if base_path else {}
+    untrained = tuple(
+        f"evidence_heads.{name}."
+        for name, head in model.evidence_heads.named_heads()
+        if not head.has_weights
+    )
+    tensors = {}
+    for key, value in model.state_dict().items():
+        value = value.cpu().contiguous()
+        if key.startswith(untrained) or (key in base and torch.equal(base[key], value)):
+            continue
+        # Running variances can be out of float16's range.
+        fits = (
+            value.is_floating_point() and "running_var" not in key and value.half().isfinite().all()
+        )
+        tensors[key] = value.half() if fits else value
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(save(tensors, metadata={INFO_KEY: json.dumps(_info(model))}))

@@ -1,0 +1,123 @@
+"""Reading configs: files, ready models and KEY VALUE overrides."""
+
+import ast
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import yaml
+from detectron2.config import CfgNode, get_cfg
+from detectron2.utils.file_io import PathManager
+
+from ..config import CONFIG_VERSION, add_evidence_config
+from ..errors import InputError, check_format_version, suggestion
+from ..paths import shipped_file
+
+
+def ready_models() -> list[str]:
+    return sorted(path.stem for path in shipped_file("configs/ready").glob("*.yaml"))
+
+
+def load_config(
+    config_file: str | os.PathLike[str] | None = None,
+    opts: Sequence[Any] = (),
+    *,
+    model: str | None = None,
+) -> CfgNode:
+    """A full config from a YAML file or a ready model's name, then `opts` as KEY, VALUE pairs."""
+    if (config_file is None) == (model is None):
+        raise InputError("Give either a config file or the name of a ready model.")
+    if model is not None:
+        if model not in ready_models():
+            raise InputError(
+                f"Unknown model '{model}'. The ready models are {', '.join(ready_models())}."
+            )
+        config_file = f"ev://configs/ready/{model}.yaml"
+    if len(opts) % 2:
+        raise InputError(f"Config overrides come in KEY VALUE pairs: {' '.join(map(str, opts))}")
+
+    cfg = get_cfg()
+    add_evidence_config(cfg)
+    values = _Reader.load_yaml_with_base(str(config_file))
+    try:
+        # First, as a later version's keys would otherwise pass for typing mistakes.
+        if isinstance(ours := values.get("EVIDENCE"), dict):
+            check_format_version(ours.get("FORMAT_VERSION", CONFIG_VERSION), CONFIG_VERSION, "It")
+        _merge(cfg, values)
+    except InputError as error:
+        raise InputError(f"{config_file}: {error}") from None
+    override(cfg, dict(zip(opts[::2], opts[1::2], strict=True)))
+    return cfg
+
+
+def override(cfg: CfgNode, values: Mapping[str, Any]) -> None:
+    """Set dotted keys. Unlike yacs, take an int for a float, and new keys where allowed."""
+    for key, value in values.items():
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        _merge(cfg, value)
+
+
+class _Reader(CfgNode):
+    @classmethod
+    def load_yaml_with_base(cls, filename: str, allow_unsafe: bool = False) -> dict[str, Any]:
+        # fvcore takes `_BASE_: ev://...` for a relative path, and puts a folder in front of it.
+        filename = filename[max(filename.rfind("ev://"), 0) :]
+        if not PathManager.isfile(filename):
+            raise InputError(f"The config file {filename} does not exist.")
+        try:
+            return {**super().load_yaml_with_base(filename, allow_unsafe=False)}
+        except (yaml.YAMLError, UnicodeDecodeError, AssertionError) as error:
+            raise InputError(f"{filename} is not a plain YAML config: {error}") from None
+        except (TypeError, AttributeError):
+            raise InputError(f"{filename} does not hold config keys.") from None
+        except RecursionError:
+            raise InputError(f"{filename} is its own _BASE_.") from None
+
+    @classmethod
+    def _open_cfg(cls, filename: str) -> Any:
+        # As bytes, so that YAML picks the encoding.
+        return PathManager.open(filename, "rb")
+
+
+def _merge(node: CfgNode, values: Mapping[str, Any], prefix: str = "") -> None:
+    for name, value in values.items():
+        key = f"{prefix}{name}"
+        if name not in node:
+            if not node.is_new_allowed():
+                raise InputError(f"Unknown config key {key}.{suggestion(str(name), node)}")
+            node[name] = CfgNode(new_allowed=True) if isinstance(value, dict) else None
+        if isinstance(node[name], CfgNode):
+            if not isinstance(value, dict | None):
+                raise InputError(f"{key} is a group of keys, and cannot be set to {value!r}.")
+            _merge(node[name], value or {}, f"{key}.")
+        else:
+            node[name] = _converted(value, None if node.is_new_allowed() else node[name], key)
+
+
+def _converted(value: Any, default: Any, key: str) -> Any:
+    if isinstance(default, str) and isinstance(value, str | os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, str):
+        value = _literal(value)
+    if default is None or type(value) is type(default):
+        return value
+    if isinstance(default, float) and type(value) is int:
+        return float(value)
+    if isinstance(default, list | tuple) and isinstance(value, list | tuple):
+        return type(default)(value)
+    if isinstance(default, list | tuple) and isinstance(value, str):
+        # `("name")` without its comma, or a bare name.
+        return type(default)([value])
+    raise InputError(f"{key} must be a {type(default).__name__} like {default!r}, not {value!r}.")
+
+
+def _literal(text: str) -> Any:
+    """Python's spelling, as Detectron2 takes it, or else YAML's: `[caption, tags]`, `true`."""
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        try:
+            return yaml.safe_load(text)
+        except yaml.YAMLError:
+            return text

@@ -1,0 +1,75 @@
+"""Keeping frozen features in memory, so that training runs the frozen layers once a view."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from ..modeling import Activations, EvidenceModel
+from ..modeling.parameters import eval_mode
+
+
+class _Packed:
+    """One image's feature. Maps take 8 bits a value, with a scale for each channel."""
+
+    def __init__(self, feature: Tensor) -> None:
+        self.dtype = feature.dtype
+        self.scale = None
+        if feature.dim() == 3:
+            feature = feature.permute(1, 2, 0).float()
+            self.scale = (feature.abs().amax(dim=(0, 1)).clamp(min=1e-6) / 127).cpu()
+            feature = (feature.cpu() / self.scale).round_().to(torch.int8).contiguous()
+        self.values = feature.cpu()
+
+
+def _collate(features: list[_Packed], device: torch.device) -> Tensor:
+    if features[0].scale is None:
+        return torch.stack([feature.values for feature in features]).to(device)
+    shape = [max(sizes) for sizes in zip(*(f.values.shape for f in features), strict=True)]
+    batch = torch.zeros(len(features), *shape, dtype=features[0].dtype, device=device)
+    for row, feature in zip(batch, features, strict=True):
+        assert feature.scale is not None
+        height, width, _ = feature.values.shape
+        row[:height, :width].copy_(feature.values).mul_(feature.scale.to(row))
+    return batch.permute(0, 3, 1, 2)
+
+
+class FeatureCache:
+    """Features keyed by the augmented image's pixels, so that an entry can never be stale.
+
+    A miss gives the same numbers as a hit, so neither the size limit nor a resume changes training.
+    """
+
+    def __init__(self, model: EvidenceModel, names: Sequence[str], gigabytes: float) -> None:
+        self._model, self._graph, self._names = model, model.graph(), list(names)
+        trained = [name for name, value in model.named_parameters() if value.requires_grad]
+        changing = self._graph.downstream(parameters=trained)
+        for name in names:
+            if name not in self._graph.stages or name in changing:
+                raise InputError(
+                    f"EVIDENCE.TRAIN.CACHE_FEATURES: '{name}' is not a frozen feature. Freeze the "
+                    "layers before it with MODEL.BACKBONE.FREEZE_AT or EVIDENCE.TRAIN.FROZEN."
+                )
+        self._free_bytes = gigabytes * 2**30
+        self._entries: dict[tuple, dict[str, _Packed]] = {}
+
+    def __call__(self, batched_inputs: list[dict[str, Any]]) -> dict[str, Tensor]:
+        """The batch's features by name, padded with zeros."""
+        entries = [self._entry(inputs["image"]) for inputs in batched_inputs]
+        device = self._graph.device
+        return {name: _collate([entry[name] for entry in entries], device) for name in self._names}
+
+    def _entry(self, image: Tensor) -> dict[str, _Packed]:
+        key = (image.shape, hashlib.sha256(image.contiguous().numpy().data).digest())
+        if key in self._entries:
+            return self._entries[key]
+        with eval_mode(self._model):
+            values = Activations(self._graph, {"inputs": [{"image": image}]})
+            entry = {name: _Packed(values[name][0]) for name in self._names}
+        if (size := sum(packed.values.nbytes for packed in entry.values())) <= self._free_bytes:
+            self._free_bytes -= size
+            self._entries[key] = entry
+        return entry

@@ -1,0 +1,74 @@
+"""Building a model that is fit to predict with."""
+
+import logging
+from collections.abc import Sequence
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.data import DatasetCatalog
+from detectron2.modeling import META_ARCH_REGISTRY
+
+from ..data import dataset_classes, register_config_datasets
+from ..errors import InputError
+from ..evidence import ClassNames
+from ..modeling import EvidenceModel
+from .checkpoint import EvidenceCheckpointer
+
+logger = logging.getLogger(__name__)
+
+
+def build_model(cfg: CfgNode) -> EvidenceModel:
+    """The config's model on its device, with untrained weights."""
+    if "EVIDENCE" not in cfg:
+        raise InputError("The config has no EVIDENCE keys. Call add_evidence_config(cfg) first.")
+    if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
+        raise InputError("MODEL.DEVICE asks for CUDA, and PyTorch finds no GPU. Set it to cpu.")
+    choices = {
+        name: entry
+        for name, entry in META_ARCH_REGISTRY
+        if isinstance(entry, type) and issubclass(entry, EvidenceModel)
+    }
+    if cfg.MODEL.META_ARCHITECTURE not in choices:
+        raise InputError(
+            f"MODEL.META_ARCHITECTURE '{cfg.MODEL.META_ARCHITECTURE}' takes no evidence. Use one "
+            f"of {list(choices)}; EvidenceRCNN loads GeneralizedRCNN's checkpoints."
+        )
+    return choices[cfg.MODEL.META_ARCHITECTURE](cfg).to(torch.device(cfg.MODEL.DEVICE))
+
+
+def load_model(cfg: CfgNode, *, resume: bool = False) -> EvidenceModel:
+    """The model with `MODEL.WEIGHTS`, in eval mode. Only evidence heads may be missing.
+
+    Args:
+        resume: prefer the last checkpoint in `OUTPUT_DIR`.
+    """
+    model = build_model(cfg).eval()
+    checkpointer = EvidenceCheckpointer(model, cfg.OUTPUT_DIR)
+    resume = resume and checkpointer.has_checkpoint()
+    path = checkpointer.get_checkpoint_file() if resume else cfg.MODEL.WEIGHTS
+    if not path:
+        raise InputError("MODEL.WEIGHTS is empty. Set it to a trained checkpoint.")
+    checkpointer.load(path)
+    if missing := [key for key in checkpointer.unloaded if not key.startswith("evidence_heads.")]:
+        raise InputError(
+            f"{path} lacks {len(missing)} of the model's weights or has them in another shape, such "
+            f"as {missing[0]}. Set MODEL.WEIGHTS to a checkpoint that was trained with this config."
+        )
+    if not model.classes:
+        register_config_datasets(cfg)
+        name_classes(model, [*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST])
+    return model
+
+
+def name_classes(model: EvidenceModel, datasets: Sequence[str]) -> None:
+    """Name the model's classes after the first data set that has names, or else by number."""
+    for name in datasets:
+        if name in DatasetCatalog and not dataset_classes(name):
+            # COCO-format data sets learn their names as they load.
+            DatasetCatalog.get(name)
+        if classes := dataset_classes(name):
+            model.set_classes(classes, f"The data set '{name}'")
+            return
+    if not model.classes:
+        logger.warning("The classes have no names, so they are numbered. Set EVIDENCE.CLASS_NAMES.")
+        model.classes = ClassNames(str(index) for index in range(model.num_classes))

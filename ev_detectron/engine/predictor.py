@@ -1,0 +1,70 @@
+"""Predicting one image at a time."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from detectron2.config import CfgNode
+
+from ..conditioning import ConditionedModel
+from ..data import TestMapper
+from ..errors import InputError
+from ..evidence import Evidence
+from ..modeling import Activations
+from .config_files import load_config
+from .loading import load_model
+
+
+class EvidencePredictor:
+    """Detectron2's `DefaultPredictor`, with evidence.
+
+    predictor = EvidencePredictor.from_model("mrcnn-coco")
+    outputs = predictor(bgr_image, Evidence(captions=["a dog on a sofa"]))
+    """
+
+    def __init__(self, cfg: CfgNode) -> None:
+        self.cfg = cfg.clone()
+        if cfg.INPUT.FORMAT not in ("BGR", "RGB"):
+            raise InputError(f"INPUT.FORMAT must be BGR or RGB, not '{cfg.INPUT.FORMAT}'.")
+        self.model = load_model(self.cfg)
+        self.conditioned = ConditionedModel(self.cfg, self.model)
+        self._mapper = TestMapper(self.cfg)
+
+    @classmethod
+    def from_model(
+        cls, name: str, *, method: str | None = None, opts: Sequence[Any] = ()
+    ) -> "EvidencePredictor":
+        """A ready model, with its tuned method unless `method` names another."""
+        chosen = ["EVIDENCE.METHOD", method] if method else []
+        return cls(load_config(model=name, opts=[*opts, *chosen]))
+
+    @property
+    def class_names(self) -> list[str]:
+        return self.model.classes.names
+
+    def encode(self, image: np.ndarray) -> Activations:
+        """Prepare an (H, W, 3) BGR image, so that calls with different evidence share its trunk."""
+        if not isinstance(image, np.ndarray) or image.shape[2:] != (3,) or not image.size:
+            found = (
+                f"shape {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
+            )
+            raise InputError(f"The image must be an (H, W, 3) BGR array, and this has {found}.")
+        if self.cfg.INPUT.FORMAT == "RGB":
+            image = image[:, :, ::-1]
+        return self.conditioned.encode(self._mapper.from_array(np.ascontiguousarray(image)))
+
+    def __call__(
+        self,
+        image: np.ndarray | Activations,
+        evidence: Evidence | Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """
+        Args:
+            image: a BGR array with values from 0 to 255, or what `encode` made of one.
+
+        Returns:
+            Detectron2's output dict, plus "conditioning": "conditioned", "no_evidence", "unused"
+            (the method has no use for this evidence) or "fallback" (a step was not finite).
+        """
+        encoded = image if isinstance(image, Activations) else self.encode(image)
+        return self.conditioned.predict(encoded, evidence)

@@ -1,0 +1,56 @@
+"""One training step, with mixed precision on any device and randomness that resumes."""
+
+import time
+from typing import Any
+
+import torch
+from detectron2.engine import SimpleTrainer
+from detectron2.utils import comm
+from torch import nn
+
+from ..data import TrainBatches
+from ..data.loader import derive_seed
+from .feature_cache import FeatureCache
+
+
+class TrainStep(SimpleTrainer):
+    def __init__(
+        self,
+        model: nn.Module,
+        data_loader: TrainBatches,
+        optimizer: torch.optim.Optimizer,
+        *,
+        mixed_precision: bool,
+        cache: FeatureCache | None,
+    ) -> None:
+        super().__init__(model, data_loader, optimizer)
+        device = next(model.parameters()).device.type
+        self._autocast = torch.autocast(device, enabled=mixed_precision)
+        # A CPU trains in bfloat16, which needs no loss scaling.
+        self._scaler = torch.GradScaler(device, enabled=mixed_precision and device == "cuda")
+        self._cache = cache
+
+    def run_step(self) -> None:
+        start = time.perf_counter()
+        batch = next(self._data_loader_iter)
+        data_time = time.perf_counter() - start
+
+        # Seeding each step leaves no generator state to save, and none for evaluation to disturb.
+        torch.manual_seed(derive_seed(self.data_loader.seed, comm.get_rank(), self.iter, 1))
+        with self._autocast:
+            losses = self.model(batch, self._cache(batch) if self._cache else None)
+        self.optimizer.zero_grad()
+        self._scaler.scale(torch.stack([loss.float() for loss in losses.values()]).sum()).backward()
+        self._write_metrics(losses, data_time)
+        self._scaler.step(self.optimizer)
+        self._scaler.update()
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"grad_scaler": self._scaler.state_dict(), "seed": self.data_loader.seed}
+        return {**super().state_dict(), **own}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self.data_loader.seed = state_dict["seed"]
+        if state_dict["grad_scaler"]:
+            self._scaler.load_state_dict(state_dict["grad_scaler"])

@@ -1,0 +1,214 @@
+"""Training on the joint loss, and evaluation with evidence."""
+
+import logging
+import os
+import weakref
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.engine import DefaultTrainer, TrainerBase, create_ddp_model
+from detectron2.evaluation import DatasetEvaluator, print_csv_format
+from detectron2.solver import build_optimizer, get_default_optimizer_params
+from detectron2.solver.build import maybe_add_gradient_clipping
+from detectron2.utils import comm
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from ..conditioning import ConditionedModel
+from ..data import TrainBatches, TrainMapper, load_training_records, register_config_datasets
+from ..errors import InputError
+from ..evaluation import EvaluationSet, check_classes, evaluate
+from ..evidence import Evidence
+from ..modeling import EvidenceModel, select_parameters
+from .checkpoint import EvidenceCheckpointer
+from .feature_cache import FeatureCache
+from .loading import build_model, name_classes
+from .train_step import TrainStep
+
+logger = logging.getLogger(__name__)
+
+
+class EvidenceTrainer(DefaultTrainer):
+    """`DefaultTrainer` for models with evidence heads, on CPUs too, with an exact resume.
+
+    trainer = EvidenceTrainer(cfg)
+    trainer.resume_or_load(resume=False)
+    trainer.train()
+    """
+
+    def __init__(self, cfg: CfgNode) -> None:
+        # DefaultTrainer's constructor fixes the checkpointer, the step and DDP's arguments.
+        TrainerBase.__init__(self)
+        self.cfg = cfg = self.auto_scale_workers(cfg, comm.get_world_size())
+        self.max_iter = cfg.SOLVER.MAX_ITER
+        self.evidence_model = model = self.build_model(cfg)
+
+        register_config_datasets(cfg)
+        self._records, self._public_images = load_training_records(cfg)
+        if not cfg.EVIDENCE.CLASS_NAMES:
+            name_classes(model, [*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST])
+        for name in cfg.DATASETS.TRAIN:
+            check_classes(model, name)
+        for name in cfg.DATASETS.TEST:
+            # Found now, a mistake here does not cost the whole run.
+            EvaluationSet(cfg, name, model, self._public_images).check(ConditionedModel(cfg, model))
+
+        self._trainer = self._build_step(cfg, model)
+        self.scheduler = self.build_lr_scheduler(cfg, self.optimizer)
+        self.checkpointer = EvidenceCheckpointer(model, cfg.OUTPUT_DIR, trainer=weakref.proxy(self))
+        self._weights_loaded = False
+        self.register_hooks(self.build_hooks())
+
+    def _build_step(self, cfg: CfgNode, model: EvidenceModel) -> TrainStep:
+        options = cfg.EVIDENCE.TRAIN
+        for name in select_parameters(model, options.FROZEN, key="EVIDENCE.TRAIN.FROZEN"):
+            model.get_parameter(name).requires_grad_(False)
+        if not any(parameter.requires_grad for parameter in model.parameters()):
+            raise InputError("EVIDENCE.TRAIN.FROZEN leaves nothing to train.")
+        on_gpu = cfg.MODEL.DEVICE.startswith("cuda")
+        if cfg.SOLVER.AMP.ENABLED and not on_gpu:
+            # bfloat16 convolutions on a CPU are only fast in this layout.
+            model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+        seed = cfg.SEED if cfg.SEED >= 0 else int(comm.shared_random_seed())
+        batches = TrainBatches(cfg, self._records, self.build_train_mapper(cfg, model), seed)
+        cached = options.CACHE_FEATURES
+        device_ids = [comm.get_local_rank()] if on_gpu else None
+        step = TrainStep(
+            create_ddp_model(model, broadcast_buffers=False, device_ids=device_ids),
+            batches,
+            self.build_optimizer(cfg, model),
+            mixed_precision=cfg.SOLVER.AMP.ENABLED,
+            cache=FeatureCache(model, cached, options.CACHE_GB) if cached else None,
+        )
+        for module in model.modules():
+            # A frozen layer's running statistics are frozen with it.
+            if isinstance(module, nn.modules.batchnorm._BatchNorm) and module.affine:
+                module.train(module.weight.requires_grad)
+        return step
+
+    def resume_or_load(self, resume: bool = True) -> None:
+        """Continue from the last checkpoint in `OUTPUT_DIR`, or else start from `MODEL.WEIGHTS`."""
+        model = self.evidence_model
+        resumed = resume and self.checkpointer.has_checkpoint()
+        super().resume_or_load(resume=resume)
+        self._check_start(
+            self.checkpointer.get_checkpoint_file() if resumed else self.cfg.MODEL.WEIGHTS, resumed
+        )
+        self._prepare_heads()
+        seen = {*model.provenance.get("training_images", []), *self._public_images}
+        model.provenance["training_images"] = sorted(seen)
+        self.data_loader.start_iter = self.start_iter
+        # The saved rate belongs to the old schedule, and SOLVER.MAX_ITER may have grown.
+        for group, rate in zip(self.optimizer.param_groups, self.scheduler.get_lr(), strict=True):
+            group["lr"] = rate
+        self._weights_loaded = True
+
+    def _check_start(self, path: str, resumed: bool) -> None:
+        model, unloaded = self.evidence_model, self.checkpointer.unloaded
+        if not path:
+            return
+        if len(unloaded) == len(model.state_dict()):
+            raise InputError(f"No weight in {path} fits this model. Check MODEL.WEIGHTS.")
+        frozen = {name for name, value in model.named_parameters() if not value.requires_grad}
+        if needed := [key for key in unloaded if resumed or key in frozen]:
+            reason = "a resumed run needs" if resumed else "is frozen, and would stay untrained"
+            raise InputError(f"{path} has no weight that fits {needed[0]}, which {reason}.")
+        if unloaded:
+            modules = sorted({".".join(key.split(".")[:2]) for key in unloaded})
+            logger.info(f"These start untrained, in whole or in part: {', '.join(modules)}")
+
+    def _prepare_heads(self) -> None:
+        model = self.evidence_model
+        annotated = any("annotations" in record for record in self._records)
+        evidence = [record["evidence"] for record in self._records]
+        for name, head in model.evidence_heads.named_heads():
+            if head.has_weights:
+                continue
+            head.prepare(evidence, model.classes)
+            head.has_weights = True
+            # The mapper derives tags from annotations.
+            examples = [*evidence, *([Evidence(tags_exhaustive=True)] if annotated else [])]
+            labelled = any(head.target(one, model.classes) is not None for one in examples)
+            if not labelled or not model.evidence_heads.loss_weights[name]:
+                raise InputError(
+                    f"The '{name}' head would stay untrained: it needs labels in DATASETS.TRAIN "
+                    "and a loss weight above 0. Add them, or take it out of EVIDENCE.HEADS."
+                )
+
+    def train(self) -> Any:
+        if not self._weights_loaded:
+            self.resume_or_load(resume=False)
+        return super().train()
+
+    def state_dict(self) -> dict[str, Any]:
+        # v0.6 leaves the optimizer out. This is the key that later versions use.
+        return {**TrainerBase.state_dict(self), "_trainer": self._trainer.state_dict()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if "seed" not in state_dict.get("_trainer", {}):
+            raise InputError(
+                f"The last checkpoint in {self.cfg.OUTPUT_DIR} is not EvidenceTrainer's, so it "
+                "cannot be resumed. Start from it with MODEL.WEIGHTS and another OUTPUT_DIR."
+            )
+        TrainerBase.load_state_dict(self, state_dict)
+        self._trainer.load_state_dict(state_dict["_trainer"])
+
+    @classmethod
+    def build_model(cls, cfg: CfgNode) -> EvidenceModel:
+        return build_model(cfg)
+
+    @classmethod
+    def build_train_mapper(cls, cfg: CfgNode, model: EvidenceModel) -> TrainMapper:
+        return TrainMapper(cfg, model.classes)
+
+    @classmethod
+    def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
+        solver = cfg.SOLVER
+        if solver.OPTIMIZER.lower() == "sgd":
+            return build_optimizer(cfg, model)
+        if solver.OPTIMIZER.lower() != "adamw":
+            raise InputError(f"SOLVER.OPTIMIZER must be SGD or AdamW, not '{solver.OPTIMIZER}'.")
+        groups = get_default_optimizer_params(
+            model,
+            base_lr=solver.BASE_LR,
+            weight_decay_norm=solver.WEIGHT_DECAY_NORM,
+            bias_lr_factor=solver.BIAS_LR_FACTOR,
+            weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
+        )
+        adamw = maybe_add_gradient_clipping(cfg, torch.optim.AdamW)
+        return adamw(groups, lr=solver.BASE_LR, weight_decay=solver.WEIGHT_DECAY, foreach=True)
+
+    @classmethod
+    def test(
+        cls,
+        cfg: CfgNode,
+        model: Any,
+        evaluators: DatasetEvaluator | Sequence[DatasetEvaluator] | None = None,
+    ) -> dict[str, Any]:
+        """Evaluate on `DATASETS.TEST`, conditioning each image with `EVIDENCE.METHOD`.
+
+        Detectron2's `EvalHook` calls this during training, and `--eval-only` calls it directly.
+        """
+        if isinstance(model, DistributedDataParallel):
+            # Shards are uneven, so nothing inside the loop may wait for other processes.
+            model = model.module
+            # Each process has batch statistics of its own. Checkpoints hold the first one's.
+            for buffer in model.buffers():
+                torch.distributed.broadcast(buffer, src=0)
+        register_config_datasets(cfg)
+        conditioned = ConditionedModel(cfg, model)
+        sets = [EvaluationSet(cfg, name, model) for name in cfg.DATASETS.TEST]
+        if isinstance(evaluators, DatasetEvaluator):
+            evaluators = [evaluators]
+        results: dict[str, Any] = OrderedDict()
+        for data, evaluator in zip(sets, evaluators or [None] * len(sets), strict=True):
+            folder = os.path.join(cfg.OUTPUT_DIR, "inference", data.name if len(sets) > 1 else "")
+            results[data.name] = evaluate(conditioned, data, folder, evaluator)
+            if comm.is_main_process():
+                logger.info(f"Results of '{conditioned.method}' on {data.description}:")
+                print_csv_format(results[data.name])
+        return next(iter(results.values())) if len(results) == 1 else results

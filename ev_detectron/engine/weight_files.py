@@ -1,0 +1,104 @@
+"""Reading weight files of every kind into Detectron2's checkpoint dict, without running code."""
+
+import json
+import pickle
+import re
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.utils.file_io import PathManager
+from safetensors import safe_open
+
+from ..errors import InputError, check_format_version
+
+# The entry of a checkpoint, or of safetensors metadata, that holds our own data.
+INFO_KEY = "ev_detectron"
+WEIGHTS_VERSION = 1
+
+
+def read_weights(path: str) -> dict[str, Any]:
+    """A dict with "model", and `INFO_KEY` for files of ours. Downloads the file if need be."""
+    try:
+        local = PathManager.get_local_path(path)
+    except InputError:
+        raise
+    except Exception as error:  # Each handler has errors of its own.
+        raise InputError(
+            f"Cannot download the weights {path} ({str(error).splitlines()[0]}). Fetch the file "
+            "on a machine that can, and set MODEL.WEIGHTS to its path."
+        ) from None
+    if not PathManager.isfile(local):
+        raise InputError(f"The weights {path} do not exist. Put them there, or set MODEL.WEIGHTS.")
+    suffix = path.rsplit(".", 1)[-1].lower()
+    try:
+        checkpoint = {"safetensors": _read_safetensors, "pkl": _read_pickle}.get(
+            suffix, _read_torch
+        )(local)
+    except InputError:
+        raise
+    except Exception as error:  # A damaged file can fail in any way.
+        reason = (str(error) or type(error).__name__).splitlines()[0]
+        raise InputError(f"{path} is damaged, or holds more than weights: {reason}") from None
+    if INFO_KEY in checkpoint:
+        check_format_version(checkpoint[INFO_KEY].get("format_version"), WEIGHTS_VERSION, path)
+    elif path.startswith("hf://"):
+        checkpoint[INFO_KEY] = {"provenance": {"base": path}}
+    return checkpoint
+
+
+def _read_torch(path: str) -> dict[str, Any]:
+    # Detectron2's hooks can leave NumPy scalars in a checkpoint.
+    scalar: Any = np.float64(0).__reduce__()[0]
+    dtypes = [type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")]
+    with torch.serialization.safe_globals([scalar, np.dtype, *dtypes]):
+        loaded = torch.load(path, map_location="cpu", weights_only=True)
+    return loaded if "model" in loaded else {"model": loaded}
+
+
+class _ArraysOnly(pickle.Unpickler):
+    _ALLOWED = re.compile(
+        r"numpy\.(ndarray|dtype)|numpy\._?core\.(multiarray\.(_reconstruct|scalar)"
+        r"|numeric\._frombuffer)|collections\.OrderedDict|_codecs\.encode"
+    )
+
+    def find_class(self, module: str, name: str) -> Any:
+        if not self._ALLOWED.fullmatch(f"{module}.{name}"):
+            raise pickle.UnpicklingError(f"it refers to {module}.{name}")
+        return super().find_class(module, name)
+
+
+def _read_pickle(path: str) -> dict[str, Any]:
+    with open(path, "rb") as file:
+        data = _ArraysOnly(file, encoding="latin1").load()
+    if "model" in data:
+        return data
+    # Caffe2 blobs, whose names Detectron2 converts.
+    blobs = {k: v for k, v in data.get("blobs", data).items() if not k.endswith("_momentum")}
+    return {"model": blobs, "__author__": "Caffe2", "matching_heuristics": True}
+
+
+def _read_safetensors(path: str) -> dict[str, Any]:
+    with safe_open(path, framework="pt") as file:
+        tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+        metadata = file.metadata() or {}
+    if INFO_KEY in metadata:
+        info = json.loads(metadata[INFO_KEY])
+        return {"model": tensors, INFO_KEY: info, "needs_base": info["provenance"].get("base")}
+    if resnet := _rename_resnet(tensors):
+        return {"model": resnet, "hub_resnet": True}
+    return {"model": tensors}
+
+
+def _rename_resnet(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """A timm ResNet, alone or inside DETR, under the names of Detectron2's ResNet."""
+    renamed = {}
+    for key, tensor in tensors.items():
+        key = key.removeprefix("model.backbone.conv_encoder.model.")
+        if re.match(r"(conv1|bn1|layer\d)\.", key) and not key.endswith("num_batches_tracked"):
+            key = re.sub(r"^(conv1|bn1)", r"stem.\1", key)
+            key = re.sub(r"^layer(\d)", lambda match: f"res{int(match[1]) + 1}", key)
+            key = re.sub(r"bn(\d)", r"conv\1.norm", key)
+            key = key.replace("downsample.0", "shortcut").replace("downsample.1", "shortcut.norm")
+            renamed[key] = tensor
+    return renamed

@@ -1,0 +1,125 @@
+"""COCO's AP, for the images as they are and for any number of resamples of them."""
+
+import contextlib
+import io
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+SIZES = ("all", "small", "medium", "large")
+# The confidence of the paper's precision and recall table.
+PRECISION_RECALL_SCORE = 0.9
+
+
+class _Matches(NamedTuple):
+    """One class's detections, best first. `hit` and `ignored` have a row for each IoU threshold."""
+
+    scores: np.ndarray
+    images: np.ndarray
+    hit: np.ndarray
+    ignored: np.ndarray
+    objects_by_image: np.ndarray
+
+
+class InstanceScores:
+    """Matches detections to the ground truth once, with pycocotools. All scores are percentages."""
+
+    def __init__(
+        self, ground_truth: dict[str, Any], results: list[dict], task: str, *, by_size: bool = True
+    ) -> None:
+        """
+        Args:
+            task: "bbox" or "segm".
+            by_size: also match for each object size, which takes four times as long.
+        """
+        # With a box present, pycocotools would size masks by their boxes.
+        dropped = "bbox" if task == "segm" else "segmentation"
+        results = [{k: v for k, v in result.items() if k != dropped} for result in results]
+        with contextlib.redirect_stdout(io.StringIO()):
+            truth = COCO()
+            truth.dataset = ground_truth
+            truth.createIndex()
+            evaluation = COCOeval(truth, truth.loadRes(results) if results else COCO(), task)
+            parameters = evaluation.params
+            parameters.areaRng = parameters.areaRng[: len(SIZES) if by_size else 1]
+            evaluation.evaluate()
+        self.num_images = len(parameters.imgIds)
+        self._recall_levels = torch.from_numpy(parameters.recThrs)
+        shape = (len(parameters.catIds), len(parameters.areaRng), self.num_images)
+        table = np.array(evaluation.evalImgs, dtype=object).reshape(shape)
+        self._matches = {
+            size: [_gather(images) for images in table[:, column] if any(images)]
+            for column, size in enumerate(SIZES[: shape[1]])
+        }
+
+    def ap(self, size: str = "all", *, at_iou_50: bool = False) -> float:
+        return float(self.resampled_ap(np.ones((1, self.num_images)), size, at_iou_50=at_iou_50)[0])
+
+    def resampled_ap(
+        self, counts: np.ndarray, size: str = "all", *, at_iou_50: bool = False
+    ) -> np.ndarray:
+        """The AP for each row of `counts`, which says how often each image is drawn."""
+        total, classes = np.zeros((2, len(counts)))
+        for matches in self._matches[size]:
+            objects = counts @ matches.objects_by_image
+            classes += objects > 0
+            # In blocks, to bound the (resamples, detections) arrays.
+            block = max(1, 10**7 // max(1, len(matches.images)))
+            for start in range(0, len(counts), block):
+                rows = slice(start, start + block)
+                total[rows] += self._class_ap(matches, counts[rows], objects[rows], at_iou_50)
+        with np.errstate(invalid="ignore"):
+            return 100 * total / classes
+
+    def _class_ap(
+        self, matches: _Matches, counts: np.ndarray, objects: np.ndarray, at_iou_50: bool
+    ) -> np.ndarray:
+        def running(selected: np.ndarray | slice) -> np.ndarray:
+            return np.pad(counts[:, matches.images[selected]].cumsum(axis=1), ((0, 0), (1, 0)))
+
+        detected = running(slice(None))
+        levels = self._recall_levels.repeat(len(counts), 1)
+        by_threshold = []
+        for hit, ignored in zip(
+            matches.hit[: 1 if at_iou_50 else None], matches.ignored, strict=False
+        ):
+            # Precision peaks only at hits, so the other detections need only be counted.
+            true = running(hit)[:, 1:]
+            counted = detected[:, 1:][:, hit] - running(ignored)[:, ignored.cumsum()[hit]]
+            precision = np.pad(true / np.maximum(counted, 1), ((0, 0), (0, 1)))
+            envelope = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
+            recall = torch.from_numpy(true / np.maximum(objects, 1)[:, None]).contiguous()
+            reached = torch.searchsorted(recall, levels).numpy()
+            by_threshold.append(np.take_along_axis(envelope, reached, axis=1).mean(axis=1))
+        return np.mean(by_threshold, axis=0)
+
+    def precision_recall_f1(self, size: str = "all") -> tuple[float, float, float]:
+        """Over all classes together, at IoU 0.5 and a score of `PRECISION_RECALL_SCORE` or more."""
+        hits = detections = objects = 0
+        for matches in self._matches[size]:
+            counted = (matches.scores >= PRECISION_RECALL_SCORE) & ~matches.ignored[0]
+            hits += int((counted & matches.hit[0]).sum())
+            detections += int(counted.sum())
+            objects += int(matches.objects_by_image.sum())
+        precision, recall, f1 = (
+            100 * hits / total if total else float("nan")
+            for total in (detections, objects, (detections + objects) / 2)
+        )
+        return precision, recall, f1
+
+
+def _gather(images: np.ndarray) -> _Matches:
+    """Join pycocotools' per-image matches of one class and size."""
+    present = [(index, image) for index, image in enumerate(images) if image]
+    scores = np.concatenate([image["dtScores"] for _, image in present])
+    order = np.argsort(-scores, kind="mergesort")
+    owners = np.repeat([i for i, _ in present], [len(image["dtScores"]) for _, image in present])
+    matched, ignored = (
+        np.concatenate([image[key] for _, image in present], axis=1)[:, order].astype(bool)
+        for key in ("dtMatches", "dtIgnore")
+    )
+    objects = np.array([np.sum(image["gtIgnore"] == 0) if image else 0 for image in images])
+    return _Matches(scores[order], owners[order], matched & ~ignored, ignored, objects)

@@ -1,0 +1,74 @@
+import pytest
+from detectron2 import model_zoo
+from detectron2.config import get_cfg
+from support import REPO
+
+from ev_detectron import ConditionedModel, InputError, add_evidence_config, load_config
+from ev_detectron.data.register import check_registered
+from ev_detectron.engine.loading import build_model
+
+CONFIGS = sorted(path for path in (REPO / "configs").rglob("*.yaml") if "Base" not in path.name)
+
+
+@pytest.mark.parametrize("path", CONFIGS, ids=lambda path: str(path.relative_to(REPO)))
+def test_every_config_builds_and_reads_as_in_plain_detectron2(path):
+    cfg = load_config(path)
+    stock = get_cfg()
+    add_evidence_config(stock)
+    stock.merge_from_file(str(path))
+    assert stock.dump() == cfg.dump()
+    for name in [*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST]:
+        check_registered(name)
+    model = build_model(cfg)
+    assert list(model.evidence_heads) == cfg.EVIDENCE.HEADS
+    for method in [cfg.EVIDENCE.METHOD, *(["weights", "latent"] if cfg.EVIDENCE.HEADS else [])]:
+        ConditionedModel(cfg, model, method)
+
+
+def test_the_full_recipe_is_the_zoo_model_plus_heads():
+    name = "COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_3x.yaml"
+    zoo, ours = model_zoo.get_config(name), load_config(REPO / "configs/mrcnn_caption.yaml")
+    assert model_zoo.get_checkpoint_url(name).endswith(
+        ours.MODEL.WEIGHTS.removeprefix("detectron2://")
+    )
+    differing = {key for key in zoo.MODEL if zoo.MODEL[key] != ours.MODEL[key]}
+    assert differing - {"DEVICE"} == {"META_ARCHITECTURE", "WEIGHTS"}
+
+
+def test_overrides_are_read_as_people_type_them(new_cfg):
+    cfg = new_cfg(
+        *("SOLVER.BASE_LR", "1", "EVIDENCE.WEIGHTS.LR", "5e-6", "EVIDENCE.HEADS", "[tags]"),
+        *("DATASETS.TEST", "one", "MODEL.MASK_ON", "false", "OUTPUT_DIR", "2024"),
+    )
+    assert (cfg.SOLVER.BASE_LR, cfg.EVIDENCE.WEIGHTS.LR, cfg.EVIDENCE.HEADS) == (
+        1.0,
+        5e-6,
+        ["tags"],
+    )
+    assert (cfg.DATASETS.TEST, cfg.MODEL.MASK_ON, cfg.OUTPUT_DIR) == (("one",), False, "2024")
+
+
+def test_a_users_config_can_extend_a_shipped_one(tmp_path):
+    (tmp_path / "own.yaml").write_text("_BASE_: ev://configs/mrcnn_caption_tag.yaml\nSEED: 4\n")
+    cfg = load_config(tmp_path / "own.yaml")
+    assert (cfg.SEED, cfg.EVIDENCE.HEADS, cfg.MODEL.MASK_ON) == (4, ["caption", "tags"], True)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("EVIDENCE: {METHD: none}", r"own\.yaml: Unknown config key EVIDENCE\.METHD.*'METHOD'"),
+        ("SOLVER: {MAX_ITER: many}", r"SOLVER\.MAX_ITER must be"),
+        ("SOLVER: 3", "SOLVER is a group"),
+        ("EVIDENCE: {FORMAT_VERSION: 2}", "format version 2"),
+        ("SEED: !!python/object/apply:eval ['1']", "not a plain YAML config"),
+        ("_BASE_: absent.yaml", r"absent\.yaml does not exist"),
+        ("_BASE_: own.yaml", "its own _BASE_"),
+        ("", "does not hold config keys"),
+        ("just text", "does not hold config keys"),
+    ],
+)
+def test_bad_configs_name_the_cause(tmp_path, text, message):
+    (tmp_path / "own.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_config(tmp_path / "own.yaml")

@@ -1,0 +1,21 @@
+import torch
+from detectron2.structures import Boxes, Instances
+
+from ev_detectron.evaluation.changes import describe_changes
+
+
+def detections(*rows):
+    places, classes, scores = zip(*rows, strict=True)
+    boxes = torch.tensor([[20.0 * place, 0, 20 * place + 10, 10] for place in places])
+    fields = {"pred_classes": torch.tensor(classes), "scores": torch.tensor(scores)}
+    return Instances((100, 100), pred_boxes=Boxes(boxes), **fields)
+
+
+def test_changes_to_confident_detections_are_described():
+    before = detections((0, 0, 0.9), (0, 1, 0.2), (1, 0, 0.75), (2, 0, 0.8), (3, 1, 0.1))
+    after = detections((0, 1, 0.8), (1, 0, 0.95), (2, 0, 0.81), (3, 1, 0.5))
+    assert describe_changes(before, after, ["cat", "dog"]) == [
+        "added dog: 0.20 -> 0.80",
+        "raised cat: 0.75 -> 0.95",
+        "removed cat: 0.90 -> 0.00",
+    ]

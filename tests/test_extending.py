@@ -1,0 +1,57 @@
+"""The example of docs/extending.md, run as a project outside this repository."""
+
+import json
+import re
+import shlex
+import shutil
+
+import torch
+from support import REPO, run_python
+
+
+def test_the_documented_head_trains_and_conditions(
+    tiny_config, tiny_weights, image_folder, tmp_path
+):
+    blocks = re.findall(r"```(\w+)\n(.*?)```", (REPO / "docs/extending.md").read_text(), re.S)
+    code, row, config, train, predict = (text for _, text in blocks)
+    (tmp_path / "scene_head.py").write_text(code)
+    base = f"_BASE_: {tiny_config}\nMODEL: {{WEIGHTS: {tiny_weights}}}"
+    (tmp_path / "scene.yaml").write_text(re.sub(r"_BASE_: .*", base, config))
+    (tmp_path / "images").mkdir()
+    for name, source in (("kitchen", "train_1"), ("street", "train_2"), ("unknown", "train_4")):
+        shutil.copy(image_folder / f"{source}.png", tmp_path / f"images/{name}.jpg")
+
+    def run(command, *, first, second):
+        rows = [
+            row.replace("indoor", first),
+            row.replace("kitchen", "street").replace("indoor", second),
+        ]
+        (tmp_path / "scenes.jsonl").write_text("".join(rows))
+        done = run_python("-m", "ev_detectron", *shlex.split(command)[1:], cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+
+    def predictions(**scenes):
+        run(predict, **scenes)
+        return json.loads((tmp_path / "labels/predictions.json").read_text())
+
+    run(train, first="indoor", second="outdoor")
+    losses = [json.loads(line)["loss_scene"] for line in (tmp_path / "output/metrics.json").open()]
+    assert losses[-1] < losses[0]
+    assert (
+        "evidence_heads.scene.classifier.weight"
+        in torch.load(tmp_path / "output/model_final.pth")["model"]
+    )
+
+    true, false = (
+        predictions(first="indoor", second="outdoor"),
+        predictions(first="outdoor", second="outdoor"),
+    )
+    assert [image["conditioning"] for image in true["images"]] == ["conditioned"] * 2 + [
+        "no_evidence"
+    ]
+    changed = {
+        a["image_id"]
+        for a in true["annotations"]
+        if a["score"] not in [b["score"] for b in false["annotations"]]
+    }
+    assert changed == {1}

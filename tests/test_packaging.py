@@ -1,0 +1,86 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from skimage import data, io
+from support import REPO, run_python
+
+
+def test_without_detectron2_the_import_says_how_to_get_it():
+    # -S leaves out site-packages.
+    done = run_python("-S", "-c", "import ev_detectron")
+    assert "ImportError" in done.stderr
+    assert "conda install -c conda-forge detectron2" in done.stderr
+
+
+def test_importing_opens_no_data_file_and_no_connection():
+    script = """
+import sys
+import detectron2.engine, detectron2.evaluation, detectron2.modeling, detectron2.utils.visualizer
+seen = []
+watched = ("open", "socket.connect")
+sys.addaudithook(lambda event, args: event in watched and seen.append(str(args[0])))
+import ev_detectron
+assert any("ev_detectron" in name for name in seen)
+print([name for name in seen if ".py" not in name and not name.isdigit()])
+"""
+    done = run_python("-c", script)
+    assert done.stdout.strip() == "[]", done.stderr
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    """A git repository of the working tree, without what it ignores."""
+    folder = tmp_path_factory.mktemp("checkout")
+    listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]
+    for name in subprocess.check_output(listing, cwd=REPO, text=True).splitlines():
+        if (REPO / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(REPO / name, folder / name)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for command in (["init"], ["add", "."], [*identity, "commit", "--message", "test"]):
+        subprocess.run(["git", *command], cwd=folder, check=True, capture_output=True)
+    return folder
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_predicts_with_the_ready_model(checkout, tmp_path, source):
+    requirement = f"git+{checkout.as_uri()}"
+    if source == "wheel":
+        # Through a source distribution, which must hold the configs and weights too.
+        built = run_python(
+            "-m", "build", "--no-isolation", "--outdir", tmp_path, checkout, cwd=tmp_path
+        )
+        assert built.returncode == 0, built.stderr
+        (requirement,) = tmp_path.glob("*.whl")
+    site = tmp_path / "site"
+    flags = ["--no-deps", "--no-build-isolation", "--target", site]
+    installed = run_python("-m", "pip", "install", *flags, requirement, cwd=tmp_path)
+    assert installed.returncode == 0, installed.stderr
+
+    io.imsave(tmp_path / "cat.png", data.chelsea())
+    script = "from ev_detectron.paths import shipped_file as f; print(f('configs'), f('weights'))"
+    located = run_python("-c", script, cwd=tmp_path, PYTHONPATH=str(site)).stdout.split()
+    assert located == [str(site / "ev_detectron" / name) for name in ("configs", "weights")]
+    command = [
+        site / "bin/ev-detectron",
+        "predict",
+        "cat.png",
+        "--caption",
+        "a cat",
+        "--output",
+        "out",
+    ]
+    subprocess.run(
+        [sys.executable, *command],
+        cwd=tmp_path,
+        env={**os.environ, "PYTHONPATH": str(site)},
+        check=True,
+    )
+    predictions = json.loads((tmp_path / "out/predictions.json").read_text())
+    names = {category["id"]: category["name"] for category in predictions["categories"]}
+    assert names[predictions["annotations"][0]["category_id"]] == "cat"
+    assert predictions["images"][0]["conditioning"] == "conditioned"

@@ -1,0 +1,20 @@
+#!/usr/bin/env python
+"""Condition a public-domain photo on a caption, and draw what changed."""
+
+from pathlib import Path
+
+from PIL import Image
+from skimage import data
+
+from ev_detectron.cli import main
+
+CAPTION = "A cup of coffee and a spoon on a wooden table."
+OUTPUT = Path("output/demo")
+
+if __name__ == "__main__":
+    OUTPUT.mkdir(parents=True, exist_ok=True)
+    # By Rachel Michetti, CC0.
+    Image.fromarray(data.coffee()).save(OUTPUT / "coffee.jpg", quality=95)
+    print(f"Caption: {CAPTION}")
+    main(["predict", str(OUTPUT / "coffee.jpg"), "--caption", CAPTION, "--output", str(OUTPUT)])
+    print(f"Before and after: {OUTPUT / 'pictures/coffee.jpg'}")
