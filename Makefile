@@ -8,7 +8,7 @@ env: .env/.ready
 
 .env/.ready: $(ENVIRONMENT) setup.py
 	$(if $(CONDA),,$(error Install micromamba, mamba or conda first: https://conda-forge.org/download/))
-	rm -rf .env
+	if [ -d .env/conda-meta ]; then rm -rf .env; fi
 	"$(CONDA)" env create --yes --quiet --prefix "$(CURDIR)/.env" --file $(ENVIRONMENT)
 	touch $@
 

@@ -6,7 +6,7 @@ import shlex
 import shutil
 
 import torch
-from support import REPO, run_python
+from support import CLASS_NAMES, REPO, run_python
 
 
 def test_the_documented_head_trains_and_conditions(
@@ -49,6 +49,7 @@ def test_the_documented_head_trains_and_conditions(
     assert [image["conditioning"] for image in true["images"]] == ["conditioned"] * 2 + [
         "no_evidence"
     ]
+    assert [category["name"] for category in true["categories"]] == CLASS_NAMES
     changed = {
         a["image_id"]
         for a in true["annotations"]

@@ -1,20 +1,12 @@
-# Adds a caption head to the detector that mrcnn.yaml trained, which stays as it is.
+# The small Mask R-CNN and a caption head, trained together on the joint loss.
 _BASE_: mrcnn.yaml
-MODEL:
-  WEIGHTS: output/cpu/mrcnn/model_final.pth
-INPUT:
-  # Captions speak of left and right.
-  RANDOM_FLIP: none
-DATALOADER:
-  SAMPLER_TRAIN: TrainingSampler
-SOLVER:
-  IMS_PER_BATCH: 16
-  BASE_LR: 0.008
-  WEIGHT_DECAY: 0.01
-  WARMUP_ITERS: 20
-  MAX_ITER: 500
 EVIDENCE:
   HEADS: [caption]
+  # The head losses are sums over some 12 words and 80 classes. These weights make them means.
+  LOSS_WEIGHTS:
+    caption: 0.08
+    tags: 0.0125
+  # The heads read the detector's class scores, which a thousand images are enough to learn from.
   CAPTION_HEAD:
     IN_FEATURE: presence
     VOCAB_SIZE: 1024
@@ -25,8 +17,6 @@ EVIDENCE:
     IN_FEATURE: presence
   TRAIN:
     NUM_CAPTIONS: 5
-    FROZEN: [backbone, proposal_generator, roi_heads]
-    CACHE_FEATURES: [presence]
   METHOD: weights
   WEIGHTS:
     LAYERS: [roi_heads.box_predictor.cls_score.bias]

@@ -1,4 +1,4 @@
-# Adds a caption head and a tag head to the detector that mrcnn.yaml trained.
+# The small Mask R-CNN with a caption head and a tag head, trained together on the joint loss.
 _BASE_: mrcnn_caption.yaml
 EVIDENCE:
   HEADS: [caption, tags]

@@ -71,7 +71,7 @@ def _report(tuner: Tuner, measure: str, path: Path) -> None:
     plain_ap = tuner.history[0][1]
     summary = f"{measure}: {tuner.best_ap:.2f} tuned, {plain_ap:.2f} plain."
     tuned = tuner.config(tuner.best)
-    # So that the file works from any folder, and on any device.
+    # So that the file predicts from any folder, and on any device.
     del tuned.MODEL["DEVICE"]
     if os.path.exists(tuned.MODEL.WEIGHTS):
         tuned.MODEL.WEIGHTS = os.path.abspath(tuned.MODEL.WEIGHTS)

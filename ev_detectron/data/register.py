@@ -117,8 +117,11 @@ def register_config_datasets(cfg: CfgNode) -> None:
                     f"Unknown key EVIDENCE.DATASETS.{name}.{key}.{suggestion(key, keys)}"
                 )
         files = {key.lower(): os.path.expanduser(str(path or "")) for key, path in entry.items()}
-        if name in DatasetCatalog and MetadataCatalog.get(name).get("from_config"):
+        registered = name in DatasetCatalog and MetadataCatalog.get(name).get("config_files")
+        if registered == files:
+            continue
+        if registered:
             DatasetCatalog.remove(name)
             MetadataCatalog.remove(name)
         register_coco_evidence(name, **files)
-        MetadataCatalog.get(name).from_config = True
+        MetadataCatalog.get(name).config_files = files

@@ -1,7 +1,6 @@
 """Building a model that is fit to predict with."""
 
 import logging
-from collections.abc import Sequence
 
 import torch
 from detectron2.config import CfgNode
@@ -51,24 +50,28 @@ def load_model(cfg: CfgNode, *, resume: bool = False) -> EvidenceModel:
     checkpointer.load(path)
     if missing := [key for key in checkpointer.unloaded if not key.startswith("evidence_heads.")]:
         raise InputError(
-            f"{path} lacks {len(missing)} of the model's weights or has them in another shape, such "
-            f"as {missing[0]}. Set MODEL.WEIGHTS to a checkpoint that was trained with this config."
+            f"{path} lacks {len(missing)} of the model's weights or has them in another shape, "
+            f"such as {missing[0]}. Set MODEL.WEIGHTS to a checkpoint trained with this config."
         )
     if not model.classes:
         register_config_datasets(cfg)
-        name_classes(model, [*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST])
+        name_classes(model, cfg)
+    number_unnamed_classes(model)
     return model
 
 
-def name_classes(model: EvidenceModel, datasets: Sequence[str]) -> None:
-    """Name the model's classes after the first data set that has names, or else by number."""
-    for name in datasets:
+def name_classes(model: EvidenceModel, cfg: CfgNode) -> None:
+    """Name the model's classes after the config's first data set that has names."""
+    for name in [*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST]:
         if name in DatasetCatalog and not dataset_classes(name):
             # COCO-format data sets learn their names as they load.
             DatasetCatalog.get(name)
         if classes := dataset_classes(name):
             model.set_classes(classes, f"The data set '{name}'")
             return
+
+
+def number_unnamed_classes(model: EvidenceModel) -> None:
     if not model.classes:
         logger.warning("The classes have no names, so they are numbered. Set EVIDENCE.CLASS_NAMES.")
         model.classes = ClassNames(str(index) for index in range(model.num_classes))

@@ -25,7 +25,8 @@ class TrainStep(SimpleTrainer):
     ) -> None:
         super().__init__(model, data_loader, optimizer)
         device = next(model.parameters()).device.type
-        self._autocast = torch.autocast(device, enabled=mixed_precision)
+        # Cached casts from a pass without gradients would cut the RPN out of the pass after it.
+        self._autocast = torch.autocast(device, enabled=mixed_precision, cache_enabled=False)
         # A CPU trains in bfloat16, which needs no loss scaling.
         self._scaler = torch.GradScaler(device, enabled=mixed_precision and device == "cuda")
         self._cache = cache

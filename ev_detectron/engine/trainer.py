@@ -25,7 +25,7 @@ from ..evidence import Evidence
 from ..modeling import EvidenceModel, select_parameters
 from .checkpoint import EvidenceCheckpointer
 from .feature_cache import FeatureCache
-from .loading import build_model, name_classes
+from .loading import build_model, name_classes, number_unnamed_classes
 from .train_step import TrainStep
 
 logger = logging.getLogger(__name__)
@@ -48,8 +48,12 @@ class EvidenceTrainer(DefaultTrainer):
 
         register_config_datasets(cfg)
         self._records, self._public_images = load_training_records(cfg)
-        if not cfg.EVIDENCE.CLASS_NAMES:
-            name_classes(model, [*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST])
+        if not model.classes:
+            name_classes(model, cfg)
+        if not model.classes:
+            # The mapper needs names before `resume_or_load` would bring the checkpoint's.
+            EvidenceCheckpointer(model).load(cfg.MODEL.WEIGHTS)
+        number_unnamed_classes(model)
         for name in cfg.DATASETS.TRAIN:
             check_classes(model, name)
         for name in cfg.DATASETS.TEST:
@@ -183,6 +187,11 @@ class EvidenceTrainer(DefaultTrainer):
         return adamw(groups, lr=solver.BASE_LR, weight_decay=solver.WEIGHT_DECAY, foreach=True)
 
     @classmethod
+    def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> DatasetEvaluator | None:
+        """Override this to score with your own evaluator. None means COCO's measures."""
+        return None
+
+    @classmethod
     def test(
         cls,
         cfg: CfgNode,
@@ -207,6 +216,7 @@ class EvidenceTrainer(DefaultTrainer):
         results: dict[str, Any] = OrderedDict()
         for data, evaluator in zip(sets, evaluators or [None] * len(sets), strict=True):
             folder = os.path.join(cfg.OUTPUT_DIR, "inference", data.name if len(sets) > 1 else "")
+            evaluator = evaluator or cls.build_evaluator(cfg, data.name)
             results[data.name] = evaluate(conditioned, data, folder, evaluator)
             if comm.is_main_process():
                 logger.info(f"Results of '{conditioned.method}' on {data.description}:")

@@ -60,7 +60,7 @@ class Tuner:
         self._try([dict(zip(grid, row, strict=True)) for row in itertools.product(*grid.values())])
 
     def search_default(self) -> None:
-        """For each gradient method in `EVIDENCE.METHOD`: the scale of its steps, then the detail."""
+        """For each gradient method in `EVIDENCE.METHOD`: its scale first, then the detail."""
         names = [name.strip().upper() for name in self._cfg.EVIDENCE.METHOD.split("+")]
         names = [name for name in names if name in ("WEIGHTS", "LATENT")]
         if not names:

@@ -24,9 +24,12 @@ def read_weights(path: str) -> dict[str, Any]:
     except InputError:
         raise
     except Exception as error:  # Each handler has errors of its own.
+        advice = "set MODEL.WEIGHTS to its path"
+        if path.startswith("hf://"):
+            advice = "copy that machine's Hugging Face cache (HF_HOME) here"
         raise InputError(
-            f"Cannot download the weights {path} ({str(error).splitlines()[0]}). Fetch the file "
-            "on a machine that can, and set MODEL.WEIGHTS to its path."
+            f"Cannot download the weights {path} ({_first_line(error)}). Fetch them on a machine "
+            f"that can, and {advice}."
         ) from None
     if not PathManager.isfile(local):
         raise InputError(f"The weights {path} do not exist. Put them there, or set MODEL.WEIGHTS.")
@@ -38,13 +41,17 @@ def read_weights(path: str) -> dict[str, Any]:
     except InputError:
         raise
     except Exception as error:  # A damaged file can fail in any way.
-        reason = (str(error) or type(error).__name__).splitlines()[0]
+        reason = _first_line(error)
         raise InputError(f"{path} is damaged, or holds more than weights: {reason}") from None
     if INFO_KEY in checkpoint:
         check_format_version(checkpoint[INFO_KEY].get("format_version"), WEIGHTS_VERSION, path)
     elif path.startswith("hf://"):
         checkpoint[INFO_KEY] = {"provenance": {"base": path}}
     return checkpoint
+
+
+def _first_line(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
 def _read_torch(path: str) -> dict[str, Any]:
@@ -84,7 +91,10 @@ def _read_safetensors(path: str) -> dict[str, Any]:
         metadata = file.metadata() or {}
     if INFO_KEY in metadata:
         info = json.loads(metadata[INFO_KEY])
-        return {"model": tensors, INFO_KEY: info, "needs_base": info["provenance"].get("base")}
+        base = info.get("provenance", {}).get("base")
+        if base and not base.startswith("hf://"):
+            raise InputError(f"{path} builds on '{base}', which is not on Hugging Face.")
+        return {"model": tensors, INFO_KEY: info, "needs_base": base}
     if resnet := _rename_resnet(tensors):
         return {"model": resnet, "hub_resnet": True}
     return {"model": tensors}

@@ -111,9 +111,8 @@ class EvidenceRCNN(GeneralizedRCNN, EvidenceModel):
     def losses(
         self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
     ) -> dict[str, Tensor]:
-        values = Activations(
-            self.graph(), {"inputs": batched_inputs, **(known or {})}, differentiable=True
-        )
+        given = {"inputs": batched_inputs, **(known or {})}
+        values = Activations(self.graph(), given, differentiable=torch.is_grad_enabled())
         evidence = [record.get("evidence") for record in batched_inputs]
         losses = self.evidence_heads.training_losses(values, evidence, self.classes)
         detector = (self.backbone, self.proposal_generator, self.roi_heads)

@@ -42,6 +42,13 @@ def test_resume_continues_exactly(trained_cfg, opts):
     assert not same_state(torch.load(Path(cfg.OUTPUT_DIR, "model_0000003.pth"))["model"], whole)
 
 
+def test_mixed_precision_trains_every_part(trained_cfg):
+    cfg = trained_cfg(*NO_TEST, "SOLVER.AMP.ENABLED", True, "SOLVER.MAX_ITER", 1)
+    trainer = EvidenceTrainer(cfg)
+    trainer.train()
+    assert [name for name, value in trainer.model.named_parameters() if value.grad is None] == []
+
+
 def test_a_finished_run_can_be_extended(new_cfg):
     cosine = (*NO_TEST, "SOLVER.LR_SCHEDULER_NAME", "WarmupCosineLR")
     short = train(new_cfg(*cosine))
