@@ -94,6 +94,9 @@ def _gradient_steps(*, learning_rate: float, l2_weight: float) -> CN:
     node.LR = learning_rate
     # beta (alpha in section 4): weight of the squared distance from the starting point.
     node.L2_WEIGHT = l2_weight
+    # Heads see "presence" divided by this. Above 1, the evidence also reaches classes of which the
+    # model is too sure, one way or the other, for their scores to have a gradient.
+    node.TEMPERATURE = 1.0
     # Each head's weight in the test-time loss, by name. Unlisted heads weigh 1.
     node.HEAD_WEIGHTS = CN(new_allowed=True)
     return node

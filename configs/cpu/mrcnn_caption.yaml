@@ -23,4 +23,10 @@ EVIDENCE:
     STEPS: 3
     OPTIMIZER: SGD
     LR: 0.7
+    TEMPERATURE: 4.0
+  LATENT:
+    OPTIMIZER: SGD
+    STEPS: 1
+    LR: 10.0
+    TEMPERATURE: 4.0
 OUTPUT_DIR: output/cpu/mrcnn_caption

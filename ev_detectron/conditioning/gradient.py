@@ -35,6 +35,8 @@ class GradientMethod(ConditioningMethod):
         for key in ("STEPS", "LR", "L2_WEIGHT"):
             if not options[key] >= 0:
                 raise InputError(f"{self.key}.{key} must be 0 or more.")
+        if not options.TEMPERATURE > 0:
+            raise InputError(f"{self.key}.TEMPERATURE must be above 0.")
         self.head_weights = model.evidence_heads.weights_by_head(
             options.HEAD_WEIGHTS, key=f"{self.key}.HEAD_WEIGHTS"
         )
@@ -87,12 +89,13 @@ class GradientMethod(ConditioningMethod):
         return targets
 
     def _evidence_loss(self, activations: Activations, targets: dict[str, object]) -> Tensor:
-        losses = []
+        # Scaling the loss back keeps the size of a step the same at any temperature.
+        temperature, losses = self.options.TEMPERATURE, []
         for name, target in targets.items():
             head = self.model.evidence_heads.head(name)
-            losses.append(
-                self.head_weights[name] * head.loss(activations[head.in_feature], [target])
-            )
+            scale = temperature if head.in_feature == "presence" else 1.0
+            loss = scale * head.loss(activations[head.in_feature] / scale, [target])
+            losses.append(self.head_weights[name] * loss)
         return torch.stack(losses).sum()
 
     def _check_reaches_heads(self, changed: set[str], key: str) -> None:

@@ -110,7 +110,12 @@ class ConditionedModel(nn.Module):
 def _cpu_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    torch.set_num_threads(min(count, cores or 1) if count > 0 else before)
+    wanted = min(count, cores or 1)
+    # Setting the count, even to what it is, empties PyTorch's cache of convolution kernels.
+    if wanted <= 0 or wanted == before:
+        yield
+        return
+    torch.set_num_threads(wanted)
     try:
         yield
     finally:

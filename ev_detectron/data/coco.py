@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ from ..evidence.evidence import FIELD_NAMES
 from ..evidence.files import normalize_file_name
 
 Record = dict[str, Any]
+# For AP by size.
+_EXTRA_KEYS = ["area"]
 
 
 @contextmanager
@@ -30,23 +33,41 @@ def _reading(path: str, kind: str) -> Iterator[None]:
 
 
 def load_instances(path: str, image_root: str, dataset_name: str) -> list[Record]:
-    """Detectron2's records for an instances file. `area` is kept for AP by size."""
+    """Detectron2's records for an instances file."""
     with _reading(path, "instances"):
-        return load_coco_json(path, image_root, dataset_name, extra_annotation_keys=["area"])
+        return load_coco_json(path, image_root, dataset_name, _EXTRA_KEYS)
 
 
-def add_image_fields(records: list[Record], path: str) -> None:
-    """Add the evidence written into the file's `images`, which Detectron2's loader drops."""
-    with _reading(path, "instances"):
-        images = {image["id"]: image for image in json.loads(Path(path).read_bytes())["images"]}
+def load_user_instances(path: str, image_root: str, dataset_name: str) -> list[Record]:
+    """As `load_instances`, for files as labelling tools write them, with evidence in `images`."""
+    with _reading(path, "instances"), tempfile.TemporaryDirectory() as folder:
+        data = json.loads(Path(path).read_bytes())
+        images = {image["id"]: image for image in data["images"]}
+        if len(images) < len(data["images"]):
+            raise InputError("two images share an id.")
+        for image in images.values():
+            image["file_name"] = image["file_name"].replace("\\", "/")
+        for number, annotation in enumerate(data.setdefault("annotations", []), start=1):
+            annotation["id"] = number
+            if "bbox" not in annotation:
+                raise KeyError("bbox")
+        # Detectron2's loader takes only a path, and drops the fields of `images`.
+        tidied = Path(folder, Path(path).name)
+        tidied.write_text(json.dumps(data))
+        records = load_coco_json(str(tidied), image_root, dataset_name, _EXTRA_KEYS)
         for record in records:
-            image = images[record["image_id"]]
-            fields = {name: image[name] for name in FIELD_NAMES if name in image}
-            try:
-                for evidence in (fields, image.get("evidence"), {"captions": image.get("caption")}):
-                    merge_evidence(record, Evidence.parse(evidence))
-            except InputError as error:
-                raise InputError(f"image {image['id']}: {error}") from None
+            _add_image_fields(record, images[record["image_id"]])
+    return records
+
+
+def _add_image_fields(record: Record, image: dict[str, Any]) -> None:
+    # Labelling tools keep their own notes in `extra`, so ours counts only inside `evidence`.
+    fields = {name: image[name] for name in FIELD_NAMES if name in image and name != "extra"}
+    try:
+        for evidence in (fields, image.get("evidence"), {"captions": image.get("caption")}):
+            merge_evidence(record, Evidence.parse(evidence))
+    except InputError as error:
+        raise InputError(f"image {image['id']}: {error}") from None
 
 
 def add_captions(records: list[Record], path: str, image_root: str) -> None:
@@ -62,7 +83,9 @@ def add_captions(records: list[Record], path: str, image_root: str) -> None:
         by_name = {normalize_file_name(record["file_name"]): record for record in records}
         for image_id, texts in captions.items():
             if image_id in images:
-                file_name = os.path.join(image_root, images[image_id]["file_name"])
+                file_name = os.path.join(
+                    image_root, images[image_id]["file_name"].replace("\\", "/")
+                )
                 record = by_name.get(normalize_file_name(file_name))
                 if record is None:
                     size = {

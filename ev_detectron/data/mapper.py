@@ -52,6 +52,7 @@ class TrainMapper:
 
     def __init__(self, cfg: CfgNode, classes: ClassNames) -> None:
         self._stock = DatasetMapper(cfg, is_train=True)
+        self._stock_for_bitmasks = DatasetMapper(cfg, is_train=True, instance_mask_format="bitmask")
         self._without_crop = T.AugmentationList(
             detection_utils.build_augmentation(cfg, is_train=True)
         )
@@ -70,7 +71,12 @@ class TrainMapper:
         inputs = {"file_name": record["file_name"], "image": _tensor(image.image)}
         if labelled:
             inputs["annotations"] = copy.deepcopy(record["annotations"])
-            self._stock._transform_annotations(inputs, transforms, image.image.shape[:2])
+            shapes = (
+                a.get("segmentation", []) for a in record["annotations"] if not a.get("iscrowd")
+            )
+            polygons = all(isinstance(shape, list) for shape in shapes)
+            stock = self._stock if polygons else self._stock_for_bitmasks
+            stock._transform_annotations(inputs, transforms, image.image.shape[:2])
             visible = set(inputs["instances"].gt_classes.tolist())
             evidence = self._with_tags_of(visible, record["annotations"], evidence)
         return {**inputs, "evidence": evidence}

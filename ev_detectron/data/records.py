@@ -64,6 +64,11 @@ def load_training_records(cfg: CfgNode) -> tuple[list[Record], list[str]]:
     for name in cfg.DATASETS.TRAIN:
         for record in load_records(name):
             objects = [a for a in record.get("annotations", []) if not a.get("iscrowd")]
+            if cfg.MODEL.MASK_ON and not all("segmentation" in one for one in objects):
+                raise InputError(
+                    f"Data set '{name}', {record['file_name']}: an object has no segmentation. "
+                    "To train on boxes alone, set MODEL.MASK_ON False."
+                )
             if not objects and cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
                 # Stock Detectron2 drops the image. Only the detector need skip it.
                 record.pop("annotations", None)

@@ -10,7 +10,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from ..errors import InputError, suggestion
 from ..evidence import Evidence, read_evidence_file
 from ..evidence.files import FileIndex
-from .coco import Record, add_captions, add_image_fields, load_instances, merge_evidence
+from .coco import Record, add_captions, load_user_instances, merge_evidence
 
 EvidenceSource = str | os.PathLike[str] | Mapping[Any, Any] | Callable[[Record], Any]
 
@@ -82,8 +82,7 @@ def register_coco_evidence(
         require_paths(name, images, instances, captions, evidence)
         records = []
         if instances:
-            records = load_instances(instances, images, name)
-            add_image_fields(records, instances)
+            records = load_user_instances(instances, images, name)
         if captions:
             add_captions(records, captions, images)
         if not instances and not captions:

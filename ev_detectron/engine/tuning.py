@@ -78,6 +78,15 @@ class Tuner:
             *({"OPTIMIZER": o, "LR": rate} for o in _FIRST_RATES for rate in _FIRST_RATES[o]),
         ]
         now = self.config(self.best).EVIDENCE[name]
+        if any(
+            head.in_feature == "presence" for _, head in self._model.evidence_heads.named_heads()
+        ):
+            yield [
+                {"TEMPERATURE": temperature, "LR": _round(factor * now.LR)}
+                for temperature in (1.0, 2.0, 4.0)
+                for factor in (0.5, 1, 2, 4)
+            ]
+            now = self.config(self.best).EVIDENCE[name]
         yield [
             {"STEPS": steps, "LR": _round(factor * now.LR * max(now.STEPS, 1) / steps)}
             for steps in (1, 2, 4)

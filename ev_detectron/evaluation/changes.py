@@ -1,11 +1,11 @@
 """What evidence did to one image's detections, in words and as a picture."""
 
+import colorsys
 import textwrap
 from collections.abc import Sequence
 
 import numpy as np
 from detectron2.structures import Instances, pairwise_iou
-from detectron2.utils.colormap import colormap
 from detectron2.utils.visualizer import Visualizer
 from PIL import Image, ImageDraw, ImageFont
 
@@ -66,7 +66,7 @@ def draw_before_after(
 
 
 def _draw(photo: np.ndarray, instances: Instances, class_names: Sequence[str]) -> np.ndarray:
-    classes, palette = instances.pred_classes.tolist(), colormap(rgb=True, maximum=1)
+    classes = instances.pred_classes.tolist()
     scored = zip(classes, instances.scores.tolist(), strict=True)
     visualizer = Visualizer(photo)
     visualizer.overlay_instances(
@@ -74,7 +74,8 @@ def _draw(photo: np.ndarray, instances: Instances, class_names: Sequence[str]) -
         masks=instances.pred_masks.numpy() if instances.has("pred_masks") else None,
         # Matplotlib would read text between dollar signs as a formula.
         labels=[f"{class_names[c]} {score:.0%}".replace("$", r"\$") for c, score in scored],
-        # By class, so that both panels agree. The first 20 colours are the bright ones.
-        assigned_colors=[palette[(7 * c) % 20] for c in classes],
+        # By class, so that both panels agree. Golden-ratio steps keep the hues apart.
+        assigned_colors=[colorsys.hsv_to_rgb(0.618 * c % 1, 0.85, 1) for c in classes],
+        alpha=0.25,
     )
     return visualizer.get_output().get_image()

@@ -1,6 +1,7 @@
 """From the names that people write to a model's class indices."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ class Tags(NamedTuple):
 
 
 def _fold(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", name.casefold())
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold()).rstrip(".")
 
 
 class ClassNames:

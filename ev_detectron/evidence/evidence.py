@@ -1,6 +1,5 @@
 """What is known about one image, besides its pixels."""
 
-import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -97,12 +96,12 @@ def _texts(name: str, value: Any) -> list[str]:
 def _counts(value: Any) -> dict[str, int]:
     error = InputError(f"'counts' must map class names to whole numbers from 0: {value!r}.")
     try:
-        counts = {name.strip(): operator.index(count) for name, count in value.items()}
-    except (AttributeError, TypeError):
+        counts = {name.strip(): float(count) for name, count in value.items()}
+    except (AttributeError, TypeError, ValueError):
         raise error from None
-    if any(count < 0 for count in counts.values()):
+    if not all(count >= 0 and count.is_integer() for count in counts.values()):
         raise error
-    return counts
+    return {name: int(count) for name, count in counts.items()}
 
 
 def _agreeing_union(name: str, first: Mapping[str, Any], second: Mapping[str, Any]) -> dict:

@@ -51,6 +51,15 @@ def test_the_file_is_a_coco_data_set_of_the_predictors_output(
         assert picture.width > 2 * picture.height
 
 
+def test_predictions_serve_as_training_labels(cli, photos, tmp_path):
+    assert cli("predict", photos, "--output", tmp_path / "result", "--no-pictures") is None
+    own = ["EVIDENCE.DATASETS.own.IMAGES", photos]
+    own += ["EVIDENCE.DATASETS.own.INSTANCES", tmp_path / "result/predictions.json"]
+    opts = [*own, "DATASETS.TRAIN", ["own"], "DATASETS.TEST", []]
+    assert cli("train", opts=opts) is None
+    assert json.loads((tmp_path / "out/metrics.json").read_text())["loss_mask"] > 0
+
+
 def test_exhaustive_applies_only_to_images_with_tags(cli, photos, tmp_path, capsys):
     rows = [{"file_name": "a.png", "tags": ["red box"]}, {"file_name": "gone.png"}]
     flags = [

@@ -38,6 +38,8 @@ def naive(model, inputs, options, method):
     optimizer = OPTIMIZERS[options.OPTIMIZER]([t.requires_grad_() for t in moving], lr=options.LR)
     caption, tags = model.evidence_heads["caption"], model.evidence_heads["tags"]
 
+    tag_weight = options.HEAD_WEIGHTS.get("tags", 1) * options.TEMPERATURE
+
     def features():
         return model.backbone(images.tensor) if method == "weights" else z
 
@@ -47,8 +49,8 @@ def naive(model, inputs, options, method):
         loss = caption.loss(
             model._grid(images, now["p3"]), [caption.target(EVIDENCE, model.classes)]
         )
-        loss += options.HEAD_WEIGHTS.get("tags", 1) * tags.loss(
-            presence, [model.classes.resolve(EVIDENCE)]
+        loss += tag_weight * tags.loss(
+            presence / options.TEMPERATURE, [model.classes.resolve(EVIDENCE)]
         )
         loss += options.L2_WEIGHT * sum(
             ((a - b) ** 2).sum() for a, b in zip(moving, start, strict=True)
@@ -87,7 +89,7 @@ def naive(model, inputs, options, method):
             "latent",
             {"OPTIMIZER": "SGD", "LR": 5.0, "STEPS": 3, "L2_WEIGHT": 0.03, "HEAD_WEIGHTS.tags": 3},
         ),
-        ("latent", {"OPTIMIZER": "Adam", "LR": 0.02, "FEATURES": ["p2", "p3"]}),
+        ("latent", {"OPTIMIZER": "Adam", "LR": 0.02, "FEATURES": ["p2", "p3"], "TEMPERATURE": 3}),
     ],
 )
 def test_gradient_methods_match_the_naive_algorithm(trained_cfg, image, method, settings):

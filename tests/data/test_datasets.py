@@ -50,6 +50,34 @@ def test_image_level_fields_of_an_instances_file_are_evidence(files):
     assert not records[1]["evidence"]
 
 
+def test_a_file_as_labelling_tools_write_it_reads_like_a_clean_one(files):
+    files["images"] = os.path.dirname(files["images"])
+
+    def move(separator):
+        def change(content):
+            for image in content["images"]:
+                image["file_name"] = f"images{separator}own_{image['id']}.png"
+                image["extra"] = {"name": "original.png"}
+
+        for kind in ("instances", "captions"):
+            edit(files[kind], change)
+
+    move("/")
+    expected = load_records(register(**files))
+    move("\\")
+    edit(files["instances"], lambda c: [annotation.update(id=0) for annotation in c["annotations"]])
+    for path in map(Path, (files["instances"], files["captions"])):
+        path.write_text(path.read_text(), encoding="utf-8-sig")
+    assert load_records(register(**files)) == expected
+    assert not any(record["evidence"].extra for record in expected)
+
+
+def test_boxes_without_masks_are_refused_for_a_mask_model(files, new_cfg):
+    edit(files["instances"], lambda c: c["annotations"][0].pop("segmentation"))
+    with pytest.raises(InputError, match=r"own_0\.png: an object has no segmentation"):
+        load_training_records(new_cfg("DATASETS.TRAIN", [register(**files)]))
+
+
 def test_captions_follow_file_names_when_the_files_number_images_apart(files):
     expected = [record["evidence"] for record in load_records(register(**files))]
 

@@ -47,6 +47,21 @@ def test_two_processes_train_resume_and_evaluate_like_one(train_net, tiny_config
     assert results["bbox"]["AP"] > 0
 
 
+def test_two_processes_compare_like_one(cli, tiny_config, tiny_weights, tmp_path):
+    flags = ["compare", "--methods", "weights", "--resamples", 20, "--output"]
+    assert cli(*flags, tmp_path / "one") is None
+    config = ["--config-file", tiny_config, "MODEL.WEIGHTS", tiny_weights]
+    launcher = [*TORCHRUN, "--master-port", _find_free_port(), "-m", "ev_detectron"]
+    done = run_python(*launcher, *flags, tmp_path / "two", *config)
+    assert done.returncode == 0, done.stderr
+
+    def rows(folder):
+        saved = json.loads((tmp_path / folder / "compare_shapes_test.json").read_text())
+        return [{**row, "seconds_per_image": None} for row in saved["rows"]]
+
+    assert rows("one") == rows("two")
+
+
 def test_a_process_may_have_no_image_to_evaluate(train_net, tiny_config, tmp_path):
     test = json.loads((tiny_config.parent / "instances_test.json").read_text())
     (tmp_path / "one.json").write_text(json.dumps({**test, "images": test["images"][:1]}))

@@ -20,7 +20,7 @@ def test_a_count_of_zero_means_absent():
 
 
 @pytest.mark.parametrize(
-    "spelling", ["Dining Table", "dining_table", " diningtable ", "dining-table"]
+    "spelling", ["Dining Table", "dining_table", " diningtable ", "dining-table."]
 )
 def test_tags_are_read_as_people_type_them(spelling):
     assert CLASSES.resolve(Evidence(tags=[spelling])).present == {2}
@@ -41,6 +41,10 @@ def test_classes_that_fold_together_need_their_exact_spelling():
 def test_contradiction_names_the_class():
     with pytest.raises(InputError, match="'dog' is given as both"):
         CLASSES.resolve(Evidence(tags=["Dog"], absent_tags=["dog"]))
+
+
+def test_counts_are_read_as_spreadsheets_export_them():
+    assert Evidence(counts={"dog": 2.0, "person": "3"}).counts == {"dog": 2, "person": 3}
 
 
 def test_a_bare_string_is_one_item_and_blanks_are_nothing():

@@ -101,6 +101,17 @@ def test_the_grid_leaves_out_batch_padding(trained_cfg):
     assert (Activations(model.graph(), {"inputs": inputs, "p3": feature})["grid"] == 1).all()
 
 
+def test_presence_is_the_best_regions_log_odds_and_spares_the_background(trained_cfg):
+    logits = torch.tensor([[1.0, 0, 5, 2], [3, -4, 0, 1]], requires_grad=True)
+    known = {"proposals": [range(2), range(0)], "box_logits": logits}
+    presence = Activations(load_model(trained_cfg()).graph(), known, differentiable=True)[
+        "presence"
+    ]
+    assert presence.tolist() == [[2, -2, 3], [-20] * 3]
+    presence.sum().backward()
+    assert logits.grad.tolist() == [[0, 1, 1, 0], [1, 0, 0, 0]]
+
+
 def test_other_roi_heads_are_refused_by_name(new_cfg):
     cfg = new_cfg(
         "MODEL.ROI_HEADS.NAME", "CascadeROIHeads", "MODEL.ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG", True
