@@ -97,6 +97,9 @@ def _gradient_steps(*, learning_rate: float, l2_weight: float) -> CN:
     # Heads see "presence" divided by this. Above 1, the evidence also reaches classes of which the
     # model is too sure, one way or the other, for their scores to have a gradient.
     node.TEMPERATURE = 1.0
+    # Multiplies the gradients that lower a class's "presence". Above 1, evidence against a class
+    # acts firmly while evidence for one does not inflate its weak detections.
+    node.LOWERING_GAIN = 1.0
     # Each head's weight in the test-time loss, by name. Unlisted heads weigh 1.
     node.HEAD_WEIGHTS = CN(new_allowed=True)
     return node

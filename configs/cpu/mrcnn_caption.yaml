@@ -22,8 +22,11 @@ EVIDENCE:
     LAYERS: [roi_heads.box_predictor.cls_score.bias]
     STEPS: 3
     OPTIMIZER: SGD
-    LR: 0.7
+    LR: 0.35
     TEMPERATURE: 4.0
+    LOWERING_GAIN: 10.0
+    HEAD_WEIGHTS:
+      tags: 0.5
   LATENT:
     OPTIMIZER: SGD
     STEPS: 1

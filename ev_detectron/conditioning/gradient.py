@@ -32,7 +32,7 @@ class GradientMethod(ConditioningMethod):
             raise InputError(
                 f"{self.key}.OPTIMIZER must be SGD or Adam, not '{options.OPTIMIZER}'."
             )
-        for key in ("STEPS", "LR", "L2_WEIGHT"):
+        for key in ("STEPS", "LR", "L2_WEIGHT", "LOWERING_GAIN"):
             if not options[key] >= 0:
                 raise InputError(f"{self.key}.{key} must be 0 or more.")
         if not options.TEMPERATURE > 0:
@@ -89,14 +89,20 @@ class GradientMethod(ConditioningMethod):
         return targets
 
     def _evidence_loss(self, activations: Activations, targets: dict[str, object]) -> Tensor:
-        # Scaling the loss back keeps the size of a step the same at any temperature.
-        temperature, losses = self.options.TEMPERATURE, []
+        losses = []
         for name, target in targets.items():
             head = self.model.evidence_heads.head(name)
-            scale = temperature if head.in_feature == "presence" else 1.0
-            loss = scale * head.loss(activations[head.in_feature] / scale, [target])
-            losses.append(self.head_weights[name] * loss)
+            features = activations[head.in_feature]
+            if head.in_feature == "presence":
+                features = features / self.options.TEMPERATURE
+                features.register_hook(self._rescale_presence_gradient)
+            losses.append(self.head_weights[name] * head.loss(features, [target]))
         return torch.stack(losses).sum()
+
+    def _rescale_presence_gradient(self, gradient: Tensor) -> Tensor:
+        # Undoing the division keeps the size of a step the same at any temperature.
+        gradient = gradient * self.options.TEMPERATURE
+        return torch.where(gradient > 0, self.options.LOWERING_GAIN * gradient, gradient)
 
     def _check_reaches_heads(self, changed: set[str], key: str) -> None:
         """A head that the moved tensors don't reach would ignore its evidence in silence."""

@@ -82,9 +82,10 @@ class Tuner:
             head.in_feature == "presence" for _, head in self._model.evidence_heads.named_heads()
         ):
             yield [
-                {"TEMPERATURE": temperature, "LR": _round(factor * now.LR)}
-                for temperature in (1.0, 2.0, 4.0)
-                for factor in (0.5, 1, 2, 4)
+                {"TEMPERATURE": temperature, "LOWERING_GAIN": gain, "LR": _round(factor * now.LR)}
+                for temperature in (1.0, 4.0)
+                for gain in (1.0, 10.0)
+                for factor in (0.3, 1, 3)
             ]
             now = self.config(self.best).EVIDENCE[name]
         yield [

@@ -6,6 +6,7 @@ from detectron2.modeling.roi_heads.fast_rcnn import fast_rcnn_inference
 from support import CLASS_NAMES, same_instances
 
 from ev_detectron import ConditionedModel, Evidence, InputError
+from ev_detectron.conditioning import WeightsMethod
 from ev_detectron.data import TestMapper
 from ev_detectron.engine import load_model
 
@@ -126,6 +127,29 @@ def test_a_tag_raises_its_class_and_an_absent_tag_lowers_it(predictor, image, me
         assert (
             best({"absent_tags": [name]}, index) < best(None, index) < best({"tags": [name]}, index)
         )
+
+
+def test_the_lowering_gain_scales_only_the_steps_that_lower_a_class(predictor, image):
+    def shifts(gain):
+        settings = {"LAYERS": ["roi_heads.box_predictor.cls_score.bias"], "HEAD_WEIGHTS.caption": 0}
+        settings |= {
+            "OPTIMIZER": "SGD",
+            "LR": 1,
+            "STEPS": 1,
+            "TEMPERATURE": 4,
+            "LOWERING_GAIN": gain,
+        }
+        run = predictor(
+            *(item for k, v in settings.items() for item in (f"EVIDENCE.WEIGHTS.{k}", v))
+        )
+        plain = run.encode(image)
+        return (
+            WeightsMethod(run.cfg, run.model)(plain, EVIDENCE)["box_logits"] - plain["box_logits"]
+        )[0]
+
+    absent, unknown, present, background = shifts(1).tolist()
+    assert absent < 0 == unknown == background < present
+    assert shifts(5).tolist() == pytest.approx([5 * absent, 0, present, 0], abs=1e-4)
 
 
 def test_prune_renormalises_before_thresholding(predictor, image):
