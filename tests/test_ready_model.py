@@ -44,8 +44,8 @@ def test_evidence_moves_what_it_names_and_erases_nothing_else(ready):
 def test_the_demo_prints_a_change_and_draws_it(tmp_path):
     done = run_python(REPO / "tools/demo.py", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert "added" in done.stdout
-    with Image.open(tmp_path / "output/demo/pictures/coffee.jpg") as picture:
+    assert "removed vase" in done.stdout
+    with Image.open(tmp_path / "output/demo/pictures/coffee.png.jpg") as picture:
         assert picture.width > 2 * picture.height
 
 

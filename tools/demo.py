@@ -8,13 +8,13 @@ from skimage import data
 
 from ev_detectron.cli import main
 
-CAPTION = "A cup of coffee and a spoon on a wooden table."
+CAPTION = "A spoon and a cup of coffee."
 OUTPUT = Path("output/demo")
 
 if __name__ == "__main__":
     OUTPUT.mkdir(parents=True, exist_ok=True)
     # By Rachel Michetti, CC0.
-    Image.fromarray(data.coffee()).save(OUTPUT / "coffee.jpg", quality=95)
+    Image.fromarray(data.coffee()).save(OUTPUT / "coffee.png")
     print(f"Caption: {CAPTION}")
-    main(["predict", str(OUTPUT / "coffee.jpg"), "--caption", CAPTION, "--output", str(OUTPUT)])
-    print(f"Before and after: {OUTPUT / 'pictures/coffee.jpg'}")
+    main(["predict", str(OUTPUT / "coffee.png"), "--caption", CAPTION, "--output", str(OUTPUT)])
+    print(f"Before and after: {OUTPUT / 'pictures/coffee.png.jpg'}")
