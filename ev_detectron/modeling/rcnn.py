@@ -1,6 +1,6 @@
 """Mask R-CNN with evidence heads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -30,10 +30,14 @@ _NO_REGION_LOG_ODDS = -20.0
 class EvidenceRCNN(GeneralizedRCNN, EvidenceModel):
     """`GeneralizedRCNN` plus `evidence_heads`. All other keys and plain inference are stock."""
 
+    # Inherited from Detectron2, which has no type information.
     backbone: Backbone
     proposal_generator: nn.Module
     roi_heads: StandardROIHeads
     vis_period: int
+    inference: Callable[..., list[dict]]
+    preprocess_image: Callable[..., ImageList]
+    visualize_training: Callable[..., None]
 
     @configurable
     def __init__(
