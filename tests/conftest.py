@@ -29,6 +29,8 @@ def tiny_weights(tiny_config, tmp_path_factory):
     """A checkpoint that has learnt enough to find most of the rectangles."""
     folder = tmp_path_factory.mktemp("trained")
     opts = ["OUTPUT_DIR", folder, "SOLVER.MAX_ITER", 300, "DATASETS.TEST", []]
+    # Rounding differs between machines. A rate that decays lets any of them settle on a good model.
+    opts += ["SOLVER.LR_SCHEDULER_NAME", "WarmupCosineLR", "SOLVER.IMS_PER_BATCH", 4]
     seed_all_rng(0)
     EvidenceTrainer(load_config(tiny_config, opts)).train()
     return folder / "model_final.pth"

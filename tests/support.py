@@ -60,7 +60,7 @@ def write_shapes(folder, split, count, seed):
 
 
 def write_tiny_config(folder):
-    splits = {"train": 12, "tune": 4, "test": 5}
+    splits = {"train": 40, "tune": 4, "test": 5}
     datasets = {
         f"shapes_{split}": write_shapes(folder, split, count, seed)
         for seed, (split, count) in enumerate(splits.items())

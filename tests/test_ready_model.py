@@ -5,7 +5,7 @@ from PIL import Image
 from skimage import data
 from support import REPO, run_python
 
-from ev_detectron import Evidence, EvidencePredictor
+from ev_detectron import Evidence, EvidencePredictor, InputError
 from ev_detectron.data.builtin import split_ids
 from ev_detectron.evaluation import EvaluationSet
 from ev_detectron.paths import shipped_file
@@ -32,7 +32,8 @@ def test_evidence_moves_what_it_names_and_erases_nothing_else(ready):
     def best(name, evidence=None):
         instances = ready(encoded, evidence)["instances"]
         return max(
-            instances.scores[instances.pred_classes == ready.class_names.index(name)], default=0
+            instances.scores[instances.pred_classes == ready.class_names.index(name)].tolist(),
+            default=0,
         )
 
     assert best("spoon", Evidence(captions=["a spoon on a saucer"])) > best("spoon")
@@ -52,5 +53,5 @@ def test_the_demo_prints_a_change_and_draws_it(tmp_path):
 @pytest.mark.real_data
 def test_its_training_images_are_left_out_of_evaluation(ready):
     assert EvaluationSet(ready.cfg, "coco_mini_test", ready.model).left_out == 0
-    trained_on = len(ready.model.provenance["training_images"])
-    assert EvaluationSet(ready.cfg, "coco_mini_train", ready.model).left_out == trained_on
+    with pytest.raises(InputError, match="trained on every image"):
+        EvaluationSet(ready.cfg, "coco_mini_train", ready.model)

@@ -192,9 +192,12 @@ class EvidenceRCNN(GeneralizedRCNN, EvidenceModel):
 
     def _presence(self, proposals: list[Instances], box_logits: Tensor) -> Tensor:
         """(N, classes): each class's log-odds against the background, in its best region."""
-        # The background would collect every class's gradient, and many absent tags would then
-        # lower the classes that are present too.
-        log_odds = box_logits[:, :-1] - box_logits[:, -1:].detach()
+        background = box_logits[:, -1:]
+        if not self.training:
+            # It would collect every class's gradient, so that many absent tags would lower the
+            # present classes too. Training needs the true gradient, or the logits drift apart.
+            background = background.detach()
+        log_odds = box_logits[:, :-1] - background
         by_image = log_odds.split([len(image) for image in proposals])
         padded = (F.pad(one, (0, 0, 0, 1), value=_NO_REGION_LOG_ODDS) for one in by_image)
         return torch.stack([one.amax(dim=0) for one in padded])

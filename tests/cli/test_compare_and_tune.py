@@ -48,7 +48,7 @@ def test_no_image_of_the_control_keeps_its_own_evidence(count):
 def test_tune_writes_the_best_settings_as_a_config(cli, tmp_path):
     assert cli("tune", "--oracle-tags", "--search", "EVIDENCE.WEIGHTS.LR", 3, 1e-4, 1) is None
     tuned = load_config(tmp_path / "out/tuned.yaml")
-    assert tuned.EVIDENCE.WEIGHTS.LR != 1e-3
+    assert tuned.EVIDENCE.WEIGHTS.LR != 2e-4
     assert (tuned.DATASETS.TEST, tuned.EVIDENCE.TEST.ORACLE_TAGS) == (("shapes_test",), False)
 
     def tune_ap(rate):

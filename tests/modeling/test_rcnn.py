@@ -112,6 +112,14 @@ def test_presence_is_the_best_regions_log_odds_and_spares_the_background(trained
     assert logits.grad.tolist() == [[0, 1, 1, 0], [1, 0, 0, 0]]
 
 
+def test_in_training_presence_has_its_true_gradient(trained_cfg):
+    logits = torch.tensor([[1.0, 0, 5, 2]], requires_grad=True)
+    known = {"proposals": [range(1)], "box_logits": logits}
+    graph = load_model(trained_cfg()).train().graph()
+    Activations(graph, known, differentiable=True)["presence"].sum().backward()
+    assert logits.grad.tolist() == [[1, 1, 1, -3]]
+
+
 def test_other_roi_heads_are_refused_by_name(new_cfg):
     cfg = new_cfg(
         "MODEL.ROI_HEADS.NAME", "CascadeROIHeads", "MODEL.ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG", True
