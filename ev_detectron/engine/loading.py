@@ -1,6 +1,7 @@
 """Building a model that is fit to predict with."""
 
 import logging
+import os
 
 import torch
 from detectron2.config import CfgNode
@@ -41,6 +42,10 @@ def load_model(cfg: CfgNode, *, resume: bool = False) -> EvidenceModel:
     Args:
         resume: prefer the last checkpoint in `OUTPUT_DIR`.
     """
+    # oneDNN and PyTorch's wrapper of it each keep 1,024 CPU kernels, a set for each image shape.
+    # That adds a gigabyte over a few hundred photos. They read these at their first convolution.
+    for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(variable, "16")
     model = build_model(cfg).eval()
     checkpointer = EvidenceCheckpointer(model, cfg.OUTPUT_DIR)
     resume = resume and checkpointer.has_checkpoint()
