@@ -23,14 +23,18 @@ setup(
     # Detectron2 is not on PyPI. It comes from environment.yml, and brings PyTorch with it.
     install_requires=[
         "huggingface_hub>=0.23",
+        "matplotlib>=3.6",
         "pillow>=10.1",
+        "pycocoevalcap>=1.2",
         "pycocotools>=2.0.7",
         "pyyaml",
         "safetensors>=0.4",
         # Detectron2 crops polygon masks with it, but does not declare it.
         "shapely",
         "tabulate",
+        "timm>=1.0",
         "tqdm",
+        "transformers>=4.40",
     ],
     extras_require={
         "demo": ["scikit-image"],

@@ -11,7 +11,7 @@ if find_spec("detectron2") is None:
 
 from .conditioning import CONDITIONING_REGISTRY, ConditionedModel, ConditioningMethod
 from .config import add_evidence_config
-from .data import add_evidence, register_coco_evidence
+from .data import add_evidence, register_coco_evidence, register_label_maps
 from .engine import EvidencePredictor, EvidenceTrainer, load_config
 from .errors import InputError
 from .evidence import Evidence
@@ -32,4 +32,5 @@ __all__ = [
     "add_evidence_config",
     "load_config",
     "register_coco_evidence",
+    "register_label_maps",
 ]

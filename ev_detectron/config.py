@@ -2,25 +2,33 @@
 
 import torch
 from detectron2.config import CfgNode as CN
+from detectron2.projects.deeplab import add_deeplab_config
 
 CONFIG_VERSION = 1
 
 
 def add_evidence_config(cfg: CN) -> None:
-    """Add the `EVIDENCE` and `SOLVER.OPTIMIZER` keys to a Detectron2 config."""
+    """Add our keys, and those of Detectron2's DeepLab project, to a Detectron2 config."""
+    if "POLY_LR_POWER" not in cfg.SOLVER:
+        add_deeplab_config(cfg)
+    _add_model_keys(cfg.MODEL)
     if not torch.cuda.is_available():
         cfg.MODEL.DEVICE = "cpu"
-    # "SGD" or "AdamW". SOLVER.AMP.ENABLED trains in float16 on CUDA and bfloat16 on a CPU.
+    # "SGD" or "AdamW". SOLVER.AMP.ENABLED trains in float16 on CUDA, and in bfloat16 on a CPU
+    # that has it.
     cfg.SOLVER.OPTIMIZER = "SGD"
 
     ev = cfg.EVIDENCE = CN()
     ev.FORMAT_VERSION = CONFIG_VERSION
     # Needed only if neither the checkpoint nor a data set of this config names the classes.
     ev.CLASS_NAMES = []
+    # In a label map, classes of these names are never tagged and never ruled out. "0" is the
+    # first class of a model whose classes have no names.
+    ev.BACKGROUND_CLASSES = ["background", "bg", "other", "none", "void", "unlabeled", "0"]
     # Free-form keys for heads and methods of your own.
     ev.CUSTOM = CN(new_allowed=True)
-    # COCO-format data sets by name, each {IMAGES: folder, INSTANCES: file, CAPTIONS: file,
-    # EVIDENCE: file}.
+    # Data sets by name, each {IMAGES: folder, INSTANCES: file, CAPTIONS: file, EVIDENCE: file}.
+    # For label maps, {LABELS: folder, CLASSES: names, SPLIT: file} take the place of INSTANCES.
     ev.DATASETS = CN(new_allowed=True)
 
     # --- The auxiliary tasks A: names from EVIDENCE_HEAD_REGISTRY, such as "caption" and "tags".
@@ -28,12 +36,14 @@ def add_evidence_config(cfg: CN) -> None:
     # lambda: each head's weight in the joint training loss, by name. Unlisted heads weigh 1.
     ev.LOSS_WEIGHTS = CN(new_allowed=True)
 
-    # A head reads z either as "grid", a backbone map pooled to SIZE x SIZE as in the paper, or as
-    # "presence", the detector's log-odds that each class is somewhere in the image.
+    # A head reads z either as "grid", a feature map pooled to SIZE x SIZE as in the paper, or as
+    # "presence", the model's log-odds that each class is somewhere in the image.
     ev.GRID = CN()
-    ev.GRID.IN_FEATURE = "p5"
+    # Empty means p5 for Mask R-CNN, ASPP's output for DeepLab, and a captioner's last feature.
+    ev.GRID.IN_FEATURE = ""
     ev.GRID.SIZE = 14
 
+    # A captioner's own decoder has these settings too.
     ev.CAPTION_HEAD = CN()
     ev.CAPTION_HEAD.IN_FEATURE = "grid"
     # The vocabulary takes the most frequent training words that occur MIN_WORD_COUNT times.
@@ -48,7 +58,14 @@ def add_evidence_config(cfg: CN) -> None:
     ev.TAG_HEAD = CN()
     ev.TAG_HEAD.IN_FEATURE = "grid"
 
-    # --- Conditioning: "none", "prune", "weights", "latent", or several joined with "+".
+    # The paper's multi-modal baseline (MM), which takes "tags" or a "caption" as an input.
+    ev.MULTIMODAL = CN()
+    ev.MULTIMODAL.INPUT = ""
+    # A Hugging Face name or a folder, and the length of that model's embeddings.
+    ev.MULTIMODAL.SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+    ev.MULTIMODAL.SENTENCE_DIM = 384
+
+    # --- Conditioning: "none", "prune", "weights", "latent" or "multimodal". "+" joins several.
     ev.METHOD = "weights"
     # A prediction's last bits depend on the thread count, so it is set here and not by the
     # launcher. Capped at the number of cores; 0 leaves PyTorch's setting alone.
@@ -57,7 +74,7 @@ def add_evidence_config(cfg: CN) -> None:
     # ZW. LAYERS picks W_zx: modules or parameters by name, with * as a wildcard.
     ev.WEIGHTS = _gradient_steps(learning_rate=5e-6, l2_weight=0.0)
     ev.WEIGHTS.LAYERS = ["backbone"]
-    # ZD. FEATURES picks z; empty means all of the backbone's outputs.
+    # ZD. FEATURES picks z; empty means all of the model's latent features.
     ev.LATENT = _gradient_steps(learning_rate=1e-2, l2_weight=0.0)
     ev.LATENT.FEATURES = []
 
@@ -83,6 +100,27 @@ def add_evidence_config(cfg: CN) -> None:
     # --- `ev-detectron tune`: the split to choose settings on. It must share no image with
     # DATASETS.TEST.
     ev.TUNE_DATASET = ""
+
+
+def _add_model_keys(model: CN) -> None:
+    # Score one label in this many, down and across. Above 1, a light head trains much faster.
+    model.SEM_SEG_HEAD.LOSS_STRIDE = 1
+    # From Detectron2's 0.001, a short AdamW schedule never learns to tell the classes apart.
+    model.SEM_SEG_HEAD.PREDICTOR_INIT_STD = 0.1
+
+    # build_dinov2_backbone. Its outputs "early" and "late" each join these blocks, counted from 1.
+    model.DINOV2 = CN()
+    model.DINOV2.SIZE = "small"
+    model.DINOV2.EARLY_BLOCKS = [6]
+    model.DINOV2.LATE_BLOCKS = [12]
+
+    model.CAPTIONER = CN()
+    # The classes that tags can name.
+    model.CAPTIONER.NUM_CLASSES = 80
+    model.CAPTIONER.BEAM_WIDTH = 3
+    # Above 0, a neck of so many channels scores the classes, and tells the decoder of them.
+    model.CAPTIONER.NECK_DIM = 0
+    model.CAPTIONER.NECK_DROPOUT = 0.2
 
 
 def _gradient_steps(*, learning_rate: float, l2_weight: float) -> CN:

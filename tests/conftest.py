@@ -5,18 +5,19 @@ import pytest
 import torch
 from detectron2.data.detection_utils import read_image
 from detectron2.utils.env import seed_all_rng
-from support import write_tiny_config
+from support import TinyModel, write_tiny_config
 
 from ev_detectron import EvidencePredictor, EvidenceTrainer, load_config
-from ev_detectron.cli import main
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     root = Path(os.getenv("DETECTRON2_DATASETS", "datasets"))
-    if item.get_closest_marker("real_data") and not (root / "coco_mini").is_dir():
-        pytest.skip("needs coco_mini under DETECTRON2_DATASETS")
+    if marker := item.get_closest_marker("real_data"):
+        for folder in marker.args or ["coco_mini"]:
+            if not (root / folder).is_dir():
+                pytest.skip(f"needs {folder} under DETECTRON2_DATASETS")
 
 
 @pytest.fixture(scope="session")
@@ -24,16 +25,39 @@ def tiny_config(tmp_path_factory):
     return write_tiny_config(tmp_path_factory.mktemp("shapes"))
 
 
-@pytest.fixture(scope="session")
-def tiny_weights(tiny_config, tmp_path_factory):
-    """A checkpoint that has learnt enough to find most of the rectangles."""
-    folder = tmp_path_factory.mktemp("trained")
-    opts = ["OUTPUT_DIR", folder, "SOLVER.MAX_ITER", 300, "DATASETS.TEST", []]
+def train(config, folder, iterations):
+    opts = ["OUTPUT_DIR", folder, "SOLVER.MAX_ITER", iterations, "DATASETS.TEST", []]
     # Rounding differs between machines. A rate that decays lets any of them settle on a good model.
     opts += ["SOLVER.LR_SCHEDULER_NAME", "WarmupCosineLR", "SOLVER.IMS_PER_BATCH", 4]
     seed_all_rng(0)
-    EvidenceTrainer(load_config(tiny_config, opts)).train()
+    EvidenceTrainer(load_config(config, opts)).train()
     return folder / "model_final.pth"
+
+
+@pytest.fixture(scope="session")
+def tiny_weights(tiny_config, tmp_path_factory):
+    """A checkpoint that has learnt enough to find most of the rectangles."""
+    return train(tiny_config, tmp_path_factory.mktemp("trained"), 300)
+
+
+@pytest.fixture(scope="session")
+def deeplab_weights(tiny_config, tmp_path_factory):
+    return train(tiny_config.with_stem("tiny_deeplab"), tmp_path_factory.mktemp("deeplab"), 80)
+
+
+@pytest.fixture(scope="session")
+def captioner_weights(tiny_config, tmp_path_factory):
+    return train(tiny_config.with_stem("tiny_captioner"), tmp_path_factory.mktemp("sat"), 200)
+
+
+@pytest.fixture
+def deeplab(tiny_config, deeplab_weights, tmp_path):
+    return TinyModel(tiny_config.with_stem("tiny_deeplab"), deeplab_weights, tmp_path / "out")
+
+
+@pytest.fixture
+def captioner(tiny_config, captioner_weights, tmp_path):
+    return TinyModel(tiny_config.with_stem("tiny_captioner"), captioner_weights, tmp_path / "out")
 
 
 @pytest.fixture
@@ -64,14 +88,4 @@ def image(image_folder):
 
 @pytest.fixture
 def cli(tiny_config, tiny_weights, tmp_path):
-    """Runs a command on the tiny trained model. Returns its error message, if it had one."""
-
-    def run(*arguments, opts=()):
-        opts = ["MODEL.WEIGHTS", tiny_weights, "OUTPUT_DIR", tmp_path / "out", *opts]
-        try:
-            main(map(str, [*arguments, "--config-file", tiny_config, "--opts", *opts]))
-        except SystemExit as stop:
-            return stop.code
-        return None
-
-    return run
+    return TinyModel(tiny_config, tiny_weights, tmp_path / "out").cli

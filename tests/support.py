@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,25 +12,39 @@ import torch
 import yaml
 from PIL import Image
 
+from ev_detectron import EvidencePredictor, load_config
+from ev_detectron.cli import main
+
 REPO = Path(__file__).parent.parent
 CATEGORIES = {1: "red box", 7: "green box", 90: "blue box"}
 CLASS_NAMES = list(CATEGORIES.values())
 
 
+def save_palette_png(labels, path):
+    image = Image.fromarray(labels)
+    # Colours whose brightness says nothing of the index.
+    image.putpalette(np.random.default_rng(0).integers(0, 256, 768, dtype=np.uint8).tobytes())
+    image.save(path)
+
+
 def write_shapes(folder, split, count, seed):
-    """Write `count` images with their instances and captions. The last image has no objects."""
+    """Write `count` images with instances, label maps and captions. The last has no objects."""
     rng = np.random.default_rng(seed)
-    (folder / "images").mkdir(parents=True, exist_ok=True)
+    for subfolder in ("images", "labels"):
+        (folder / subfolder).mkdir(parents=True, exist_ok=True)
     images, objects, captions = [], [], []
     for image_id in range(count):
         height, width = (64, 96) if image_id % 3 else (96, 64)
         pixels = rng.integers(0, 60, (height, width, 3), dtype=np.uint8)
+        labels = np.zeros((height, width), dtype=np.uint8)
+        labels[0] = 255
         names = []
         for _ in range(0 if image_id == count - 1 else rng.integers(1, 3)):
             channel = int(rng.integers(3))
             w, h = (int(side) for side in rng.integers(20, 36, 2))
             x, y = int(rng.integers(width - w)), int(rng.integers(height - h))
             pixels[y : y + h, x : x + w, channel] = 230
+            labels[y : y + h, x : x + w] = channel + 1
             names.append(CLASS_NAMES[channel])
             objects.append(
                 {
@@ -44,10 +59,12 @@ def write_shapes(folder, split, count, seed):
             )
         name = f"{split}_{image_id}.png"
         Image.fromarray(pixels).save(folder / "images" / name)
+        save_palette_png(labels, folder / "labels" / name)
         images.append({"id": image_id, "file_name": name, "height": height, "width": width})
         listing = " and ".join(names) or "nothing"
         for text in (f"A picture of {listing}.", f"{listing} in the dark"):
             captions.append({"id": len(captions), "image_id": image_id, "caption": text})
+    (folder / f"{split}.txt").write_text("\n".join(image["file_name"] for image in images))
     categories = [{"id": number, "name": name} for number, name in CATEGORIES.items()]
     files = {
         "instances": {"images": images, "annotations": objects, "categories": categories},
@@ -65,10 +82,41 @@ def write_tiny_config(folder):
         f"shapes_{split}": write_shapes(folder, split, count, seed)
         for seed, (split, count) in enumerate(splits.items())
     }
+    for split in splits:
+        datasets[f"pixels_{split}"] = {
+            **{key: datasets[f"shapes_{split}"][key] for key in ("IMAGES", "CAPTIONS")},
+            "LABELS": str(folder / "labels"),
+            "CLASSES": ["background", *CLASS_NAMES],
+            "SPLIT": str(folder / f"{split}.txt"),
+        }
+    for name in ("tiny_deeplab.yaml", "tiny_captioner.yaml"):
+        shutil.copy(REPO / "tests" / name, folder)
     config = yaml.safe_load((REPO / "tests/tiny.yaml").read_text())
     config["EVIDENCE"]["DATASETS"] = datasets
     (folder / "tiny.yaml").write_text(yaml.safe_dump(config))
     return folder / "tiny.yaml"
+
+
+class TinyModel:
+    """A trained tiny model, by each of the ways that a user reaches one."""
+
+    def __init__(self, config, weights, output_dir):
+        self.config, self.weights, self.output_dir = config, weights, output_dir
+        self._opts = ["MODEL.WEIGHTS", weights, "OUTPUT_DIR", output_dir]
+
+    def cfg(self, *opts):
+        return load_config(self.config, [*self._opts, *opts])
+
+    def predictor(self, *opts):
+        return EvidencePredictor(self.cfg(*opts))
+
+    def cli(self, *arguments, opts=()):
+        """Runs a command. Returns its error message, if it had one."""
+        try:
+            main(map(str, [*arguments, "--config-file", self.config, "--opts", *self._opts, *opts]))
+        except SystemExit as stop:
+            return stop.code
+        return None
 
 
 def run_python(*arguments, cwd=REPO, **environment):

@@ -46,7 +46,7 @@ def add_config_arguments(
 def add_method_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--method",
-        help="none, prune, weights, latent, or several joined with + (default: EVIDENCE.METHOD)",
+        help="such as none, prune, weights, latent or weights+prune (default: EVIDENCE.METHOD)",
     )
 
 

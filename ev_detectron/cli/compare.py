@@ -6,17 +6,34 @@ from pathlib import Path
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
-from ..engine import launch, load_model
+from ..engine import launch, load_config, load_model
+from ..engine.config_files import as_pairs
+from ..engine.studies import Study
 from ..errors import InputError
-from ..evaluation import EvaluationSet, compare, format_comparison
+from ..evaluation import SCORINGS, EvaluationSet, compare, format_comparison, plot_sweeps
 from ..evaluation.evaluator import write_json
+from ..modeling import EvidenceModel
 from .common import add_config_arguments, add_oracle_argument, config_from
+
+Baseline = tuple[str, CfgNode, EvidenceModel]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
     add_oracle_argument(parser)
+    parser.add_argument("--dataset", metavar="NAME", help="score this one, not DATASETS.TEST")
+    parser.add_argument("--output", type=Path, metavar="DIR", help="default: OUTPUT_DIR")
     parser.add_argument(
+        "--resamples", type=int, default=1000, metavar="N", help="for the intervals"
+    )
+    parser.add_argument(
+        "--timed-images", type=int, default=15, metavar="N", help="for s/image; 0 times none"
+    )
+
+    group = parser.add_argument_group(
+        "rows and studies", "Variants and sweeps start from the first of --methods."
+    )
+    group.add_argument(
         "--methods",
         "--method",
         action="extend",
@@ -24,11 +41,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="a,b",
         help="rows besides none and prune (default: weights, latent and EVIDENCE.METHOD)",
     )
-    parser.add_argument("--dataset", metavar="NAME", help="score this one, not DATASETS.TEST")
-    parser.add_argument("--output", type=Path, metavar="DIR", help="default: OUTPUT_DIR")
-    parser.add_argument(
-        "--resamples", type=int, default=1000, metavar="N", help="for the intervals"
-    )
+    for flag, words, text in (
+        ("--variant", "NAME", "a row with other conditioning settings"),
+        ("--baseline", "NAME CONFIG", "a row for the model that CONFIG trained in its OUTPUT_DIR"),
+        ("--sweep", "KEY 1,2,3", "a row for each value of a conditioning setting, and a plot"),
+    ):
+        group.add_argument(
+            flag, nargs="+", action="append", default=[], metavar=(words, "KEY VALUE"), help=text
+        )
+    for flag, text in (("--wrong-tags", "false tags"), ("--missing-tags", "tags dropped")):
+        group.add_argument(
+            flag,
+            type=_counts,
+            default=[],
+            metavar="1,2",
+            help=f"repeat with so many {text} an image",
+        )
+
+
+def _counts(text: str) -> list[int]:
+    words = text.replace(",", " ").split()
+    if not all(word.isdecimal() for word in words):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a list of counts, such as 1,2,3")
+    return sorted({int(word) for word in words})
 
 
 def run(args: argparse.Namespace) -> None:
@@ -36,6 +71,14 @@ def run(args: argparse.Namespace) -> None:
     cfg.EVIDENCE.TEST.ORACLE_TAGS |= args.oracle_tags
     if not 1 <= args.resamples <= 10_000:
         raise InputError("--resamples must be from 1 to 10000.")
+    if args.timed_images < 0:
+        raise InputError("--timed-images must be 0 or more.")
+    if any(len(words) < 2 for words in args.baseline):
+        raise InputError("--baseline takes a name and a config file.")
+    if any(len(words) < 2 for words in args.sweep):
+        raise InputError(
+            "--sweep takes a key and its values, such as EVIDENCE.WEIGHTS.STEPS 1,2,4."
+        )
     launch(_run_process, args=(cfg, args), device=cfg.MODEL.DEVICE)
 
 
@@ -44,15 +87,74 @@ def _run_process(cfg: CfgNode, args: argparse.Namespace) -> None:
     if not names:
         raise InputError("DATASETS.TEST is empty. Name a data set with --dataset.")
     model = load_model(cfg)
-    paper = ["weights", "latent"] if model.evidence_heads else []
-    methods = [name.strip() for name in args.methods or [*paper, cfg.EVIDENCE.METHOD]]
+    baselines = [_load_baseline(cfg, *words) for words in args.baseline]
+    # Every row is scored on the same images, so none that any of the models was trained on.
+    seen = {key for *_, other in baselines for key in other.provenance.get("training_images", [])}
+    sets = [EvaluationSet(cfg, name, model, seen) for name in names]
+    studies = [_plan(args, cfg, model, data, baselines) for data in sets]
     folder = args.output or Path(cfg.OUTPUT_DIR)
     folder.mkdir(parents=True, exist_ok=True)
-    for data in [EvaluationSet(cfg, name, model) for name in names]:
-        comparison = compare(cfg, model, data, methods, resamples=args.resamples)
+    for data, study in zip(sets, studies, strict=True):
+        scoring = SCORINGS[model.task](cfg, data)
+        comparison = compare(
+            study.trials, scoring, resamples=args.resamples, timed_images=args.timed_images
+        )
         if comm.is_main_process():
-            stem = f"compare_{data.name}{'_oracle_tags' * data.oracle_tags}"
-            table = format_comparison(comparison)
-            write_json(folder / f"{stem}.json", comparison)
-            (folder / f"{stem}.md").write_text(table, encoding="utf-8")
-            print(f"{table}\nSaved as {folder / stem}.md and .json.")
+            marks = "_oracle_tags" * data.oracle_tags + "_multi_scale" * comparison["multi_scale"]
+            _save(comparison, folder / f"compare_{data.name}{marks}")
+
+
+def _load_baseline(main: CfgNode, name: str, config_file: str, *opts: str) -> Baseline:
+    """It runs where the main model does, and on the same scales and flips."""
+    shared = ["MODEL.DEVICE", main.MODEL.DEVICE, "EVIDENCE.CPU_THREADS", main.EVIDENCE.CPU_THREADS]
+    try:
+        cfg = load_config(config_file, [*shared, "TEST.AUG", dict(main.TEST.AUG), *opts])
+        trained = Path(cfg.OUTPUT_DIR, "model_final.pth")
+        if "MODEL.WEIGHTS" not in opts[::2]:
+            # The config's own weights are where its training started.
+            if not trained.is_file():
+                raise InputError(f"{trained} does not exist. Train it, or give MODEL.WEIGHTS.")
+            cfg.MODEL.WEIGHTS = str(trained)
+        return name, cfg, load_model(cfg)
+    except InputError as error:
+        raise InputError(f"--baseline {name}: {error}") from None
+
+
+def _plan(
+    args: argparse.Namespace,
+    cfg: CfgNode,
+    model: EvidenceModel,
+    data: EvaluationSet,
+    baselines: list[Baseline],
+) -> Study:
+    paper = ["weights", "latent"] if model.evidence_heads else []
+    methods = [name.strip() for name in args.methods or [*paper, cfg.EVIDENCE.METHOD]]
+    study = Study(cfg, model, data, methods)
+    for name, *opts in args.variant:
+        study.add_variant(name, as_pairs(opts))
+    for baseline in baselines:
+        study.add_model(*baseline)
+    study.add_control()
+    for count in args.wrong_tags:
+        study.add_wrong_tags(count)
+    for count in args.missing_tags:
+        study.add_missing_tags(count)
+    for key, values, *opts in args.sweep:
+        try:
+            numbers = [
+                int(word) if word.strip().isdecimal() else float(word) for word in values.split(",")
+            ]
+        except ValueError:
+            raise InputError(
+                f"--sweep {key} takes numbers such as 1,2,4, not '{values}'."
+            ) from None
+        study.add_sweep(key, numbers, as_pairs(opts))
+    return study
+
+
+def _save(comparison: dict, stem: Path) -> None:
+    table = format_comparison(comparison)
+    write_json(Path(f"{stem}.json"), comparison)
+    Path(f"{stem}.md").write_text(table, encoding="utf-8")
+    plotted = plot_sweeps(comparison, Path(f"{stem}_sweeps.png"))
+    print(f"{table}\nSaved as {stem}.md and .json{', with a plot in _sweeps.png' * plotted}.")

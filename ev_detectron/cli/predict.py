@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", required=True, type=Path, metavar="DIR")
     add_config_arguments(parser, default_model=DEFAULT_MODEL, bare_opts=False)
     add_method_argument(parser)
-    parser.add_argument("--no-pictures", action="store_true", help="write predictions.json only")
+    parser.add_argument("--no-pictures", action="store_true", help="draw no before and after")
     group = parser.add_argument_group(
         "evidence", "Flags apply to every image, and add to the file."
     )
@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
     _check_evidence(args, images, evidence, predictor.conditioned.check)
 
     statuses: Counter[str] = Counter()
-    with FolderPrediction(predictor, args.output, pictures=not args.no_pictures) as folder:
+    with FolderPrediction(predictor, images, args.output, pictures=not args.no_pictures) as folder:
         for image, known in zip(
             tqdm(images, unit="image", disable=len(images) == 1), evidence, strict=True
         ):
@@ -66,11 +66,7 @@ def run(args: argparse.Namespace) -> None:
                 continue
             statuses[status] += 1
             if status == "conditioned" and len(images) <= _MOST_IMAGES_DESCRIBED:
-                tqdm.write(
-                    "\n  ".join(
-                        [f"{image.name}:", *(changes or ["no confident detection changed"])]
-                    )
-                )
+                tqdm.write("\n  ".join([f"{image.name}:", *changes]))
     if statuses:
         totals = ", ".join(f"{count} {_STATUS_TEXT[status]}" for status, count in statuses.items())
         print(f"Wrote {args.output / 'predictions.json'}. Images: {totals}.")

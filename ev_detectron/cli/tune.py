@@ -11,7 +11,7 @@ from tabulate import tabulate
 from ..engine import launch, load_model
 from ..engine.tuning import Tuner, check_disjoint
 from ..errors import InputError
-from ..evaluation import EvaluationSet
+from ..evaluation import SCORINGS, EvaluationSet
 from .common import add_config_arguments, add_method_argument, add_oracle_argument, config_from
 
 
@@ -29,7 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="one axis of a grid, which replaces the default search",
     )
     parser.add_argument(
-        "--task", choices=["box", "mask"], default="box", help="the AP to raise; box is quicker"
+        "--task",
+        metavar="MEASURE",
+        help="what to raise: box (the default) or mask AP, mIoU, BLEU4 (the default) or CIDEr",
     )
     parser.add_argument(
         "--output", type=Path, metavar="DIR", help="for tuned.yaml (default: OUTPUT_DIR)"
@@ -52,24 +54,27 @@ def _run_process(cfg: CfgNode, args: argparse.Namespace) -> None:
     data_cfg.EVIDENCE.TEST.ORACLE_TAGS |= args.oracle_tags
     data = EvaluationSet(data_cfg, args.dataset or cfg.EVIDENCE.TUNE_DATASET, model)
     check_disjoint(cfg, data)
-    if args.task == "mask" and not (cfg.MODEL.MASK_ON and data.has_masks):
-        raise InputError("--task mask needs masks in both the model and the data set.")
+    scoring = SCORINGS[model.task](cfg, data)
+    measures = {measure.label.lower(): measure for measure in scoring.measures}
+    measure = measures.get(args.task.lower()) if args.task else scoring.tuning_measure
+    if measure is None:
+        raise InputError(f"With this model and data set, --task must be one of {list(measures)}.")
     folder = args.output or Path(cfg.OUTPUT_DIR)
     folder.mkdir(parents=True, exist_ok=True)
 
-    tuner = Tuner(cfg, model, data, "segm" if args.task == "mask" else "bbox")
+    tuner = Tuner(cfg, model, scoring, measure)
     if args.search:
         tuner.search_grid({key: values for key, *values in args.search})
     else:
         tuner.search_default()
     if comm.is_main_process():
-        _report(tuner, f"{args.task} AP on {data.description}", folder / "tuned.yaml")
+        _report(tuner, f"{measure} on {data.description}", folder / "tuned.yaml")
 
 
 def _report(tuner: Tuner, measure: str, path: Path) -> None:
-    rows = [[_describe(settings), ap] for settings, ap in tuner.history]
-    plain_ap = tuner.history[0][1]
-    summary = f"{measure}: {tuner.best_ap:.2f} tuned, {plain_ap:.2f} plain."
+    rows = [[_describe(settings), score] for settings, score in tuner.history]
+    plain_score = tuner.history[0][1]
+    summary = f"{measure}: {tuner.best_score:.2f} tuned, {plain_score:.2f} plain."
     tuned = tuner.config(tuner.best)
     # So that the file predicts from any folder, and on any device.
     del tuned.MODEL["DEVICE"]
@@ -77,9 +82,9 @@ def _report(tuner: Tuner, measure: str, path: Path) -> None:
         tuned.MODEL.WEIGHTS = os.path.abspath(tuned.MODEL.WEIGHTS)
     path.write_text(f"# {summary}\n{tuned.dump()}", encoding="utf-8")
 
-    print(tabulate(rows, ["settings", "AP"], tablefmt="github", floatfmt=".2f"))
+    print(tabulate(rows, ["settings", "score"], tablefmt="github", floatfmt=".2f"))
     print(f"\n{summary}\nBest: {_describe(tuner.best)}\nWrote {path}.")
-    if tuner.best_ap <= plain_ap:
+    if tuner.best_score <= plain_score:
         print("No setting beat plain inference on this split.")
 
 

@@ -1,5 +1,6 @@
 from .gradient import LatentMethod, WeightsMethod
 from .method import CONDITIONING_REGISTRY, ConditioningMethod, NonFiniteStep
+from .multimodal import MultimodalMethod
 from .prune import PruneMethod
 from .wrapper import STATUSES, ConditionedModel
 
@@ -9,6 +10,7 @@ __all__ = [
     "ConditionedModel",
     "ConditioningMethod",
     "LatentMethod",
+    "MultimodalMethod",
     "NonFiniteStep",
     "PruneMethod",
     "WeightsMethod",

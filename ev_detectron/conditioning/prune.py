@@ -20,7 +20,10 @@ class PruneMethod(ConditioningMethod):
     name = "prune"
 
     def uses(self, evidence: Evidence) -> bool:
-        return bool(self.model.belief_sets and self.model.classes.resolve(evidence).absent)
+        absent, sets = self.model.classes.resolve(evidence).absent, self.model.belief_sets
+        # A pixel must keep some class, so evidence against all of them says nothing.
+        everything = len(absent) == self.model.num_classes
+        return bool(absent) and any(not (everything and beliefs.complete) for beliefs in sets)
 
     def __call__(self, activations: Activations, evidence: Evidence) -> Activations:
         absent = sorted(self.model.classes.resolve(evidence).absent)

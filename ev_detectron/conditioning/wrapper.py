@@ -12,6 +12,7 @@ from torch import nn
 
 from ..evidence import Evidence
 from ..modeling import Activations, EvidenceModel
+from ..modeling.fusion import without_evidence
 from ..modeling.parameters import eval_mode
 from .method import NonFiniteStep, build_methods
 
@@ -55,8 +56,7 @@ class ConditionedModel(nn.Module):
 
     def encode(self, inputs: dict[str, Any]) -> Activations:
         """An image's plain activations, which any number of `predict` calls can share."""
-        image = {key: inputs[key] for key in ("image", "height", "width") if key in inputs}
-        return Activations(self.model.graph(), {"inputs": [image]})
+        return Activations(self.model.graph(), {"inputs": without_evidence([inputs])})
 
     def check(self, evidence: Evidence) -> bool:
         """Whether the method has a use for `evidence`. Raises `InputError` if it is bad."""

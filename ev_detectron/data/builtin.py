@@ -9,18 +9,19 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from .coco import Record, add_captions, load_instances
 from .register import require_paths
 
-_ROOT_ADVICE = "DETECTRON2_DATASETS sets the data sets' folder (by default ./datasets)."
+SPLITS = Path(__file__).parent / "splits"
+ROOT_ADVICE = "DETECTRON2_DATASETS sets the data sets' folder (by default ./datasets)."
 _COCO_ADVICE = (
     "Unpack train2017.zip, val2017.zip and annotations_trainval2017.zip from "
-    f"https://cocodataset.org/#download into its coco/ folder. {_ROOT_ADVICE}"
+    f"https://cocodataset.org/#download into its coco/ folder. {ROOT_ADVICE}"
 )
 _MINI_ADVICE = (
     "Put the coco_mini folder there, or put COCO 2017 in coco/ beside it, and the split is read "
-    f"from that. {_ROOT_ADVICE}"
+    f"from that. {ROOT_ADVICE}"
 )
 
 
-def _root() -> Path:
+def datasets_root() -> Path:
     return Path(os.getenv("DETECTRON2_DATASETS", "datasets")).expanduser()
 
 
@@ -35,12 +36,12 @@ def _load(name: str, folder: Path, images: str, split: str, advice: str) -> list
 
 
 def _load_coco(name: str, split: str) -> list[Record]:
-    return _load(name, _root() / "coco", split, split, _COCO_ADVICE)
+    return _load(name, datasets_root() / "coco", split, split, _COCO_ADVICE)
 
 
 def _load_mini(name: str, split: str) -> list[Record]:
-    if (_root() / "coco_mini").exists() or not (_root() / "coco").exists():
-        return _load(name, _root() / "coco_mini", "images", split, _MINI_ADVICE)
+    if (datasets_root() / "coco_mini").exists() or not (datasets_root() / "coco").exists():
+        return _load(name, datasets_root() / "coco_mini", "images", split, _MINI_ADVICE)
     ids = split_ids(name)
     sources = ["val2017", "train2017"] if split == "train" else ["val2017"]
     records = [r for source in sources for r in _load_coco(name, source) if r["image_id"] in ids]
@@ -48,8 +49,7 @@ def _load_mini(name: str, split: str) -> list[Record]:
 
 
 def split_ids(name: str) -> set[int]:
-    listing = Path(__file__).parent / "splits" / f"{name}.txt"
-    return {int(line) for line in listing.read_text().split()}
+    return {int(line) for line in (SPLITS / f"{name}.txt").read_text().split()}
 
 
 def _register() -> None:

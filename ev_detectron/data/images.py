@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 from ..errors import InputError
 
 MAX_PIXELS = 80_000_000
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 
 
 def read_image(

@@ -1,6 +1,7 @@
 """From records to model inputs."""
 
 import copy
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +11,11 @@ from detectron2.config import CfgNode
 from detectron2.data import DatasetMapper, detection_utils
 from detectron2.data import transforms as T
 
+from ..errors import InputError
 from ..evidence import ClassNames, Evidence
 from .coco import Record
 from .images import read_image
+from .label_files import read_labels
 
 
 def _read(record: Record, image_format: str) -> np.ndarray:
@@ -31,7 +34,7 @@ class TestMapper:
 
     def __init__(self, cfg: CfgNode) -> None:
         self.image_format = cfg.INPUT.FORMAT
-        self.resize = T.AugmentationList(detection_utils.build_augmentation(cfg, is_train=False))
+        self._resize = detection_utils.build_augmentation(cfg, is_train=False)[0]
 
     def __call__(self, record: Record) -> dict[str, Any]:
         return {
@@ -42,58 +45,125 @@ class TestMapper:
         }
 
     def from_array(self, image: np.ndarray) -> dict[str, Any]:
-        resized = T.AugInput(image)
-        self.resize(resized)
-        return {"image": _tensor(resized.image), "height": image.shape[0], "width": image.shape[1]}
+        resize = self._resize.get_transform(image)
+        if isinstance(resize, T.ResizeTransform):
+            # A sliver of an image would be left with no rows or no columns.
+            resize.new_h, resize.new_w = max(resize.new_h, 1), max(resize.new_w, 1)
+        height, width = image.shape[:2]
+        return {"image": _tensor(resize.apply_image(image)), "height": height, "width": width}
 
 
-class TrainMapper:
-    """Detectron2's training mapper, with evidence that is true of the augmented image."""
+class BaseTrainMapper:
+    """Augments an image, and gives it labels and evidence that are true of the result."""
 
     def __init__(self, cfg: CfgNode, classes: ClassNames) -> None:
-        self._stock = DatasetMapper(cfg, is_train=True)
-        self._stock_for_bitmasks = DatasetMapper(cfg, is_train=True, instance_mask_format="bitmask")
+        self._classes = classes
+        self._image_format = cfg.INPUT.FORMAT
+        self._num_captions = cfg.EVIDENCE.TRAIN.NUM_CAPTIONS
+        # Without labels in the image's frame, there is no telling what a crop would leave true.
         self._without_crop = T.AugmentationList(
             detection_utils.build_augmentation(cfg, is_train=True)
         )
-        self._classes = classes
-        self._num_captions = cfg.EVIDENCE.TRAIN.NUM_CAPTIONS
 
     def __call__(self, record: Record) -> dict[str, Any]:
         evidence = Evidence.parse(record.get("evidence"))
-        drawn = np.random.permutation(len(evidence.captions))[: self._num_captions]
-        evidence = replace(evidence, captions=[evidence.captions[index] for index in drawn])
-
-        image = T.AugInput(_read(record, self._stock.image_format))
-        # Without boxes there is no telling which tags a crop would leave true.
-        labelled = "annotations" in record
-        transforms = (self._stock.augmentations if labelled else self._without_crop)(image)
+        evidence = replace(evidence, captions=self._draw(evidence.captions))
+        image = T.AugInput(_read(record, self._image_format))
+        labels = self.augment(image, record, evidence)
         inputs = {"file_name": record["file_name"], "image": _tensor(image.image)}
-        if labelled:
-            inputs["annotations"] = copy.deepcopy(record["annotations"])
-            shapes = (
-                a.get("segmentation", []) for a in record["annotations"] if not a.get("iscrowd")
-            )
-            polygons = all(isinstance(shape, list) for shape in shapes)
-            stock = self._stock if polygons else self._stock_for_bitmasks
-            stock._transform_annotations(inputs, transforms, image.image.shape[:2])
-            visible = set(inputs["instances"].gt_classes.tolist())
-            evidence = self._with_tags_of(visible, record["annotations"], evidence)
-        return {**inputs, "evidence": evidence}
+        return {**inputs, "evidence": evidence, **labels}
 
-    def _with_tags_of(
-        self, visible: set[int], annotations: list[dict], given: Evidence
+    def augment(self, image: T.AugInput, record: Record, evidence: Evidence) -> dict[str, Any]:
+        """Change `image` in place. Returns its labels, and its "evidence" if they tell of that."""
+        self._without_crop(image)
+        return {}
+
+    def _draw(self, captions: Sequence[str]) -> list[str]:
+        drawn = np.random.permutation(len(captions))[: self._num_captions]
+        return [captions[index] for index in drawn]
+
+    def _with_tags(
+        self, given: Evidence, visible: set[int], labelled: set[int], unsure: Collection[int] = ()
     ) -> Evidence:
-        boxed = {a["category_id"] for a in annotations if not a.get("iscrowd")}
-        crowds = {a["category_id"] for a in annotations if a.get("iscrowd")}
-        # Crowds and tagged classes without a box may or may not have survived a crop.
-        unknown = crowds | (self._classes.resolve(given).present - boxed)
-        absent = set(range(len(self._classes))) - visible - unknown
-        names = self._classes.names
+        """
+        Args:
+            visible, labelled: the classes with labels after and before the augmentation.
+        """
+        # A tagged class without a label may or may not have survived a crop.
+        unknown = {*unsure, *self._classes.resolve(given).present - labelled}
+        background, names = self._classes.background, self._classes.names
+        absent = set(range(len(names))) - visible - unknown - background
         return replace(
             given,
-            tags=[names[index] for index in sorted(visible)],
+            tags=[names[index] for index in sorted(visible - background)],
             absent_tags=[names[index] for index in sorted(absent)],
             tags_exhaustive=False,
             counts={},
         )
+
+
+class InstanceTrainMapper(BaseTrainMapper):
+    """Adds "instances", as Detectron2's mapper does."""
+
+    def __init__(self, cfg: CfgNode, classes: ClassNames) -> None:
+        super().__init__(cfg, classes)
+        self._stock = DatasetMapper(cfg, is_train=True)
+        self._stock_for_bitmasks = DatasetMapper(cfg, is_train=True, instance_mask_format="bitmask")
+
+    def augment(self, image: T.AugInput, record: Record, evidence: Evidence) -> dict[str, Any]:
+        if "annotations" not in record:
+            return super().augment(image, record, evidence)
+        objects = [a for a in record["annotations"] if not a.get("iscrowd")]
+        polygons = all(isinstance(one.get("segmentation", []), list) for one in objects)
+        stock = self._stock if polygons else self._stock_for_bitmasks
+        labels = {"annotations": copy.deepcopy(record["annotations"])}
+        transforms = stock.augmentations(image)
+        stock._transform_annotations(labels, transforms, image.image.shape[:2])
+
+        visible = set(labels["instances"].gt_classes.tolist())
+        boxed = {one["category_id"] for one in objects}
+        # Detectron2 drops crowds, so nothing says whether a crop kept them.
+        crowds = {a["category_id"] for a in record["annotations"] if a.get("iscrowd")}
+        return {**labels, "evidence": self._with_tags(evidence, visible, boxed, crowds)}
+
+
+class SemSegTrainMapper(BaseTrainMapper):
+    """Adds "sem_seg", with DeepLab's augmentation: resize, crop, flip."""
+
+    def __init__(self, cfg: CfgNode, classes: ClassNames) -> None:
+        super().__init__(cfg, classes)
+        self._ignore_value = cfg.MODEL.SEM_SEG_HEAD.IGNORE_VALUE
+        if 0 <= self._ignore_value < len(classes):
+            raise InputError("MODEL.SEM_SEG_HEAD.IGNORE_VALUE must not be the index of a class.")
+        resize, *flip = self._without_crop.augs
+        options, crop = cfg.INPUT.CROP, []
+        if options.ENABLED:
+            limit, void = options.SINGLE_CATEGORY_MAX_AREA, len(classes)
+            crop = [T.RandomCrop_CategoryAreaConstraint(options.TYPE, options.SIZE, limit, void)]
+        self._with_crop = T.AugmentationList([resize, *crop, *flip])
+
+    def augment(self, image: T.AugInput, record: Record, evidence: Evidence) -> dict[str, Any]:
+        if "sem_seg_file_name" not in record:
+            return super().augment(image, record, evidence)
+        void = len(self._classes)
+        labels = read_labels(record["sem_seg_file_name"], void, record["ignore_label"])
+        # Detectron2 resizes these two types only.
+        image.sem_seg = labels.astype(np.uint8 if void < 256 else np.float32)
+        self._with_crop(image)
+        indices = torch.from_numpy(image.sem_seg.astype(np.int64))
+        visible = set(indices.flatten().bincount()[:void].nonzero().flatten().tolist())
+        return {
+            "sem_seg": indices.masked_fill_(indices == void, self._ignore_value),
+            "evidence": self._with_tags(evidence, visible, record["sem_seg_classes"]),
+        }
+
+
+class CaptionTrainMapper(BaseTrainMapper):
+    """Adds "captions" to learn from. Tags come from the objects, and nothing is cropped."""
+
+    def augment(self, image: T.AugInput, record: Record, evidence: Evidence) -> dict[str, Any]:
+        super().augment(image, record, evidence)
+        if "annotations" in record:
+            present = {annotation["category_id"] for annotation in record["annotations"]}
+            evidence = self._with_tags(evidence, present, present)
+        return {"captions": self._draw(record.get("references", [])), "evidence": evidence}

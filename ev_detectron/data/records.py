@@ -12,20 +12,18 @@ from detectron2.utils.file_io import PathManager
 from ..errors import InputError
 from ..evidence import ClassNames, Evidence
 from .coco import Record
+from .labels import LABELS
 from .register import check_registered
 
 logger = logging.getLogger(__name__)
 
 
-def dataset_classes(name: str) -> ClassNames:
-    """Empty where the data set names no classes, or has yet to load and learn them."""
-    metadata = MetadataCatalog.get(name)
-    id_map = metadata.get("thing_dataset_id_to_contiguous_id", {})
-    return ClassNames(metadata.get("thing_classes", []), sorted(id_map, key=id_map.get))
+def load_records(name: str, task: str = "instances", num_classes: int = 0) -> list[Record]:
+    """Copies of the records, with `evidence` as an `Evidence`. Every image must exist.
 
-
-def load_records(name: str) -> list[Record]:
-    """Copies of the records, with `evidence` as an `Evidence`. Every image must exist."""
+    Args:
+        task, num_classes: those of the model that the records are for.
+    """
     check_registered(name)
     try:
         records = [dict(record) for record in DatasetCatalog.get(name)]
@@ -39,7 +37,7 @@ def load_records(name: str) -> list[Record]:
     if missing := [r["file_name"] for r in records if not PathManager.isfile(r["file_name"])]:
         raise InputError(f"{len(missing)} images of '{name}' do not exist, such as {missing[0]}.")
 
-    classes = dataset_classes(name)
+    classes = LABELS[task].classes(name)
     for index, record in enumerate(records):
         record.setdefault("image_id", index)
         try:
@@ -48,6 +46,7 @@ def load_records(name: str) -> list[Record]:
                 classes.resolve(record["evidence"])
         except InputError as error:
             raise InputError(f"Data set '{name}', {record['file_name']}: {error}") from None
+    LABELS[task].prepare(records, name, num_classes)
     return records
 
 
@@ -56,23 +55,18 @@ def image_key(record: Record) -> str:
     return f"{os.path.basename(record['file_name'])} {record.get('width')}x{record.get('height')}"
 
 
-def load_training_records(cfg: CfgNode) -> tuple[list[Record], list[str]]:
+def load_training_records(
+    cfg: CfgNode, task: str = "instances", num_classes: int = 0
+) -> tuple[list[Record], list[str]]:
     """The records of `DATASETS.TRAIN` that have a label, and the keys of the public ones."""
     if not cfg.DATASETS.TRAIN:
         raise InputError("DATASETS.TRAIN names no data set.")
-    records, public = [], []
+    labels, records, public = LABELS[task], [], []
     for name in cfg.DATASETS.TRAIN:
-        for record in load_records(name):
-            objects = [a for a in record.get("annotations", []) if not a.get("iscrowd")]
-            if cfg.MODEL.MASK_ON and not all("segmentation" in one for one in objects):
-                raise InputError(
-                    f"Data set '{name}', {record['file_name']}: an object has no segmentation. "
-                    "To train on boxes alone, set MODEL.MASK_ON False."
-                )
-            if not objects and cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
-                # Stock Detectron2 drops the image. Only the detector need skip it.
-                record.pop("annotations", None)
-            if "annotations" in record or (record["evidence"] and cfg.EVIDENCE.HEADS):
+        for record in load_records(name, task, num_classes):
+            labels.prepare_for_training(record, cfg)
+            for_heads = record["evidence"] or labels.present(record) is not None
+            if labels.key in record or (for_heads and cfg.EVIDENCE.HEADS):
                 records.append(record)
                 if MetadataCatalog.get(name).get("public"):
                     public.append(image_key(record))
@@ -82,13 +76,17 @@ def load_training_records(cfg: CfgNode) -> tuple[list[Record], list[str]]:
 
 
 def load_test_records(
-    cfg: CfgNode, name: str, training_images: Collection[str] = ()
+    cfg: CfgNode,
+    name: str,
+    training_images: Collection[str] = (),
+    task: str = "instances",
+    num_classes: int = 0,
 ) -> tuple[list[Record], int]:
-    """The records with the evidence that `EVIDENCE.TEST` asks for, and how many were left out."""
+    """The records with the captions that `EVIDENCE.TEST` asks for, and how many were left out."""
     options = cfg.EVIDENCE.TEST
     if options.NUM_CAPTIONS < 0:
         raise InputError("EVIDENCE.TEST.NUM_CAPTIONS must be 0 or more.")
-    everything = load_records(name)
+    everything = load_records(name, task, num_classes)
     seen = set(training_images) if options.SKIP_TRAINING_IMAGES else set()
     records = [record for record in everything if image_key(record) not in seen]
     if not records:
@@ -99,13 +97,16 @@ def load_test_records(
     if left_out := len(everything) - len(records):
         logger.warning(f"Left out {left_out} images of '{name}' that the weights were trained on.")
 
-    class_names = dataset_classes(name).names
     for record in records:
         evidence = record["evidence"]
-        evidence = replace(evidence, captions=evidence.captions[: options.NUM_CAPTIONS])
-        if options.ORACLE_TAGS and "annotations" in record:
-            present = sorted({annotation["category_id"] for annotation in record["annotations"]})
-            tags = [class_names[index] for index in present]
-            evidence = replace(evidence, tags=tags, absent_tags=[], counts={}, tags_exhaustive=True)
-        record["evidence"] = evidence
+        record["evidence"] = replace(evidence, captions=evidence.captions[: options.NUM_CAPTIONS])
     return records, left_out
+
+
+def add_oracle_tags(record: Record, task: str, classes: ClassNames) -> None:
+    """Replace the record's tags with the exhaustive ones of its ground truth, if it has any."""
+    if (present := LABELS[task].present(record)) is not None:
+        tags = [classes.names[index] for index in sorted(present - classes.background)]
+        record["evidence"] = replace(
+            record["evidence"], tags=tags, absent_tags=[], counts={}, tags_exhaustive=True
+        )

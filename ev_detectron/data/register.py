@@ -1,7 +1,8 @@
 """Registering data sets whose records carry evidence."""
 
+import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -11,6 +12,7 @@ from ..errors import InputError, suggestion
 from ..evidence import Evidence, read_evidence_file
 from ..evidence.files import FileIndex
 from .coco import Record, add_captions, load_user_instances, merge_evidence
+from .label_files import pair_files, read_lines
 
 EvidenceSource = str | os.PathLike[str] | Mapping[Any, Any] | Callable[[Record], Any]
 
@@ -73,8 +75,7 @@ def register_coco_evidence(
         captions: a captions file. It may list images that `instances` does not.
         evidence: a JSON Lines evidence file. Given alone, it also lists the images.
     """
-    if name in DatasetCatalog:
-        raise InputError(f"A data set named '{name}' is already registered. Choose another name.")
+    _check_unregistered(name)
     if not (instances or captions or evidence):
         raise InputError(f"The data set '{name}' needs an instances, captions or evidence file.")
 
@@ -96,6 +97,55 @@ def register_coco_evidence(
         add_evidence(name, evidence)
 
 
+def register_label_maps(
+    name: str,
+    *,
+    images: str,
+    labels: str,
+    classes: str | Sequence[str] = (),
+    split: str = "",
+    ignore_label: int = 255,
+    captions: str = "",
+    evidence: str = "",
+) -> None:
+    """Register a semantic segmentation data set from a folder of images and one of label PNGs.
+
+    Args:
+        labels: holds a palette or grey PNG of class indices for each image, under the same name.
+        classes: the names in order, or a text file with one a line. By default, the model's.
+        split: a text file that lists the images to take, one a line. By default, all.
+        ignore_label: the value of void pixels.
+        captions, evidence: as for `register_coco_evidence`.
+    """
+    _check_unregistered(name)
+    if not isinstance(ignore_label, int):
+        raise InputError(f"The ignore label of '{name}' must be a number, not {ignore_label!r}.")
+
+    def load() -> list[Record]:
+        listing = classes if isinstance(classes, str) else ""
+        require_paths(name, images, labels, listing, split, captions, evidence)
+        if listing:
+            MetadataCatalog.get(name).stuff_classes = read_lines(listing)
+        records = pair_files(images, labels, read_lines(split) if split else None)
+        if captions:
+            # The file may serve other splits too, so its further images do not join this one.
+            add_captions(list(records), captions, images)
+        return records
+
+    DatasetCatalog.register(name, load)
+    metadata = MetadataCatalog.get(name)
+    metadata.set(image_root=images, ignore_label=ignore_label, evaluator_type="sem_seg")
+    if not isinstance(classes, str) and classes:
+        metadata.stuff_classes = [str(one) for one in classes]
+    if evidence:
+        add_evidence(name, evidence)
+
+
+def _check_unregistered(name: str) -> None:
+    if name in DatasetCatalog:
+        raise InputError(f"A data set named '{name}' is already registered. Choose another name.")
+
+
 def require_paths(name: str, *paths: str, advice: str = "") -> None:
     if missing := [os.path.abspath(path) for path in paths if path and not os.path.exists(path)]:
         listing = "".join(f"\n  {path}" for path in missing)
@@ -106,21 +156,32 @@ def require_paths(name: str, *paths: str, advice: str = "") -> None:
 
 def register_config_datasets(cfg: CfgNode) -> None:
     """Register the data sets that `EVIDENCE.DATASETS` names. Calling it again is harmless."""
-    keys = ("IMAGES", "INSTANCES", "CAPTIONS", "EVIDENCE")
     for name, entry in cfg.EVIDENCE.DATASETS.items():
-        if not isinstance(entry, Mapping) or "IMAGES" not in map(str.upper, entry):
+        given = {key.upper() for key in entry} if isinstance(entry, Mapping) else set()
+        if "IMAGES" not in given:
             raise InputError(f"EVIDENCE.DATASETS.{name} needs IMAGES, the folder of its images.")
+        register: Callable[..., None] = (
+            register_label_maps if "LABELS" in given else register_coco_evidence
+        )
+        keys = [key.upper() for key in inspect.signature(register).parameters if key != "name"]
         for key in entry:
             if key.upper() not in keys:
                 raise InputError(
-                    f"Unknown key EVIDENCE.DATASETS.{name}.{key}.{suggestion(key, keys)}"
+                    f"Unknown key EVIDENCE.DATASETS.{name}.{key}.{suggestion(key, keys)} Give "
+                    "either LABELS or COCO-format files."
                 )
-        files = {key.lower(): os.path.expanduser(str(path or "")) for key, path in entry.items()}
+        files = {key.lower(): _as_argument(key, value) for key, value in entry.items()}
         registered = name in DatasetCatalog and MetadataCatalog.get(name).get("config_files")
         if registered == files:
             continue
         if registered:
             DatasetCatalog.remove(name)
             MetadataCatalog.remove(name)
-        register_coco_evidence(name, **files)
+        register(name, **files)
         MetadataCatalog.get(name).config_files = files
+
+
+def _as_argument(key: str, value: Any) -> Any:
+    if key.upper() == "IGNORE_LABEL" or (key.upper() == "CLASSES" and not isinstance(value, str)):
+        return value if value is not None else ()
+    return os.path.expanduser(str(value or ""))

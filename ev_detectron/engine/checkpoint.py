@@ -7,18 +7,15 @@ from typing import Any
 
 import torch
 from detectron2.checkpoint import DetectionCheckpointer
-from detectron2.modeling import ResNet
-from detectron2.modeling.backbone.resnet import BottleneckBlock
 from safetensors.torch import save
 from torch import nn
 
-from ..errors import InputError
 from ..evidence import ClassNames
 from ..modeling import EvidenceModel
+from .hub_trunks import trunk_prefix
 from .weight_files import INFO_KEY, WEIGHTS_VERSION, read_weights
 
 logger = logging.getLogger(__name__)
-_IMAGENET_MEAN, _IMAGENET_STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
 
 
 class EvidenceCheckpointer(DetectionCheckpointer):
@@ -72,33 +69,12 @@ def _info(model: EvidenceModel) -> dict[str, Any]:
 def _read_for(model: EvidenceModel, path: str) -> dict[str, Any]:
     """The file's checkpoint under the model's key names, completed with its base."""
     checkpoint = read_weights(path)
-    if checkpoint.pop("hub_resnet", False):
-        prefix = _resnet_prefix(model, path)
+    if kind := checkpoint.pop("hub_trunk", None):
+        prefix = trunk_prefix(model, kind, path)
         checkpoint["model"] = {prefix + key: value for key, value in checkpoint["model"].items()}
     if base := checkpoint.pop("needs_base", None):
         checkpoint["model"] = {**_read_for(model, base)["model"], **checkpoint["model"]}
     return checkpoint
-
-
-def _resnet_prefix(model: nn.Module, path: str) -> str:
-    """Where the model's ResNet is. Hub weights fit the stock config, but mean nothing there."""
-    name = next((n for n, module in model.named_modules() if isinstance(module, ResNet)), None)
-    if name is None:
-        raise InputError(f"{path} holds a ResNet, and MODEL.BACKBONE.NAME builds none.")
-    blocks = (module for module in model.modules() if isinstance(module, BottleneckBlock))
-    normalization = torch.cat([model.get_buffer("pixel_mean"), model.get_buffer("pixel_std")])
-    if (
-        any(block.conv1.stride != (1, 1) for block in blocks)
-        or getattr(model, "input_format", None) != "RGB"
-        or not normalization.flatten()
-        .cpu()
-        .allclose(torch.tensor(_IMAGENET_MEAN + _IMAGENET_STD), atol=0.1)
-    ):
-        raise InputError(
-            f"{path} needs MODEL.RESNETS.STRIDE_IN_1X1 False, INPUT.FORMAT RGB, "
-            f"MODEL.PIXEL_MEAN {_IMAGENET_MEAN} and MODEL.PIXEL_STD {_IMAGENET_STD}."
-        )
-    return f"{name}."
 
 
 def export_weights(model: EvidenceModel, path: Path) -> None:

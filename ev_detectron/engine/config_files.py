@@ -13,6 +13,13 @@ from ..config import CONFIG_VERSION, add_evidence_config
 from ..errors import InputError, check_format_version, suggestion
 from ..paths import shipped_file
 
+_CONDITIONING_KEYS = (
+    "EVIDENCE.METHOD",
+    "EVIDENCE.WEIGHTS.",
+    "EVIDENCE.LATENT.",
+    "EVIDENCE.CUSTOM.",
+)
+
 
 def ready_models() -> list[str]:
     return sorted(path.stem for path in shipped_file("configs/ready").glob("*.yaml"))
@@ -33,8 +40,7 @@ def load_config(
                 f"Unknown model '{model}'. The ready models are {', '.join(ready_models())}."
             )
         config_file = f"ev://configs/ready/{model}.yaml"
-    if len(opts) % 2:
-        raise InputError(f"Config overrides come in KEY VALUE pairs: {' '.join(map(str, opts))}")
+    overrides = as_pairs(opts)
 
     cfg = get_cfg()
     add_evidence_config(cfg)
@@ -46,8 +52,14 @@ def load_config(
         _merge(cfg, values)
     except InputError as error:
         raise InputError(f"{config_file}: {error}") from None
-    override(cfg, dict(zip(opts[::2], opts[1::2], strict=True)))
+    override(cfg, overrides)
     return cfg
+
+
+def as_pairs(opts: Sequence[Any]) -> dict[str, Any]:
+    if len(opts) % 2:
+        raise InputError(f"Config overrides come in KEY VALUE pairs: {' '.join(map(str, opts))}")
+    return dict(zip(opts[::2], opts[1::2], strict=True))
 
 
 def override(cfg: CfgNode, values: Mapping[str, Any]) -> None:
@@ -56,6 +68,19 @@ def override(cfg: CfgNode, values: Mapping[str, Any]) -> None:
         for part in reversed(key.split(".")):
             value = {part: value}
         _merge(cfg, value)
+
+
+def with_conditioning_settings(cfg: CfgNode, settings: Mapping[str, Any]) -> CfgNode:
+    """A copy of `cfg` for the same built model, which any other key would not reach."""
+    for key in settings:
+        if not key.startswith(_CONDITIONING_KEYS):
+            raise InputError(
+                f"{key} is not a conditioning setting: {', '.join(_CONDITIONING_KEYS)}"
+            )
+    cfg = cfg.clone()
+    cfg.defrost()
+    override(cfg, settings)
+    return cfg
 
 
 class _Reader(CfgNode):

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..modeling import Activations, EvidenceModel
+from ..modeling.fusion import EVIDENCE_INPUT
 from ..modeling.parameters import eval_mode
 
 
@@ -46,7 +47,7 @@ class FeatureCache:
     def __init__(self, model: EvidenceModel, names: Sequence[str], gigabytes: float) -> None:
         self._model, self._graph, self._names = model, model.graph(), list(names)
         trained = [name for name, value in model.named_parameters() if value.requires_grad]
-        changing = self._graph.downstream(parameters=trained)
+        changing = self._graph.downstream([EVIDENCE_INPUT], trained)
         for name in names:
             if name not in self._graph.stages or name in changing:
                 raise InputError(

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import pycocotools.mask as mask_util
 from PIL import Image
 
-from ..data.images import read_image
+from ..data.images import IMAGE_SUFFIXES, read_image
 from ..errors import InputError
-from ..evaluation.changes import describe_changes, draw_before_after
-from ..evaluation.coco_results import coco_results
+from ..evaluation import PRESENTERS
+from ..evaluation.pictures import draw_before_after
 from ..evidence import Evidence
+from .label_map_folder import LabelMapFolder, is_own_label_map
 from .predictor import EvidencePredictor
 
 PREDICTIONS_VERSION = 1
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 # The first bytes of our predictions file, by which it is told from a user's own.
 _OPENING = '{"info": {"generator": "ev_detectron", '
 
@@ -44,7 +44,7 @@ def find_images(inputs: Sequence[Path], output_dir: Path) -> list[ImageFile]:
             relative = path.relative_to(source)
             hidden = any(part.startswith(".") for part in relative.parts)
             is_image = path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir()
-            if is_image and not hidden and not path.resolve().is_relative_to(pictures):
+            if is_image and not hidden and not _is_result(path, output_dir):
                 found.setdefault(path, relative.as_posix())
     if not found:
         raise InputError(
@@ -54,6 +54,13 @@ def find_images(inputs: Sequence[Path], output_dir: Path) -> list[ImageFile]:
         common = os.path.commonpath(list(found))
         found = {path: path.relative_to(common).as_posix() for path in found}
     return [ImageFile(path, name) for path, name in found.items()]
+
+
+def _is_result(path: Path, output_dir: Path) -> bool:
+    path = path.resolve()
+    if path.is_relative_to((output_dir / "sem_seg").resolve()):
+        return is_own_label_map(path)
+    return path.is_relative_to((output_dir / "pictures").resolve())
 
 
 def check_output_dir(output_dir: Path, *, pictures: bool) -> None:
@@ -80,8 +87,18 @@ def _is_ours(path: Path) -> bool:
 class FolderPrediction:
     """Streams annotations to disk. An earlier result stays until the new one is whole."""
 
-    def __init__(self, predictor: EvidencePredictor, output_dir: Path, *, pictures: bool) -> None:
+    def __init__(
+        self,
+        predictor: EvidencePredictor,
+        images: Sequence[ImageFile],
+        output_dir: Path,
+        *,
+        pictures: bool,
+    ) -> None:
         self._predictor, self._output_dir, self._pictures = predictor, output_dir, pictures
+        self._presenter = PRESENTERS[predictor.model.task](predictor.model.classes)
+        names = [image.name for image in images] if self._presenter.writes_label_maps else []
+        self._label_maps = LabelMapFolder(output_dir, names)
         self._images: list[dict[str, Any]] = []
         self._num_annotations = 0
 
@@ -101,12 +118,12 @@ class FolderPrediction:
         with self._file:
             if kind is not None or not self._images:
                 return
-            classes = self._predictor.model.classes
-            pairs = zip(classes.category_ids, classes.names, strict=True)
+            model = self._predictor.model
+            pairs = zip(model.classes.category_ids, model.classes.names, strict=True)
             categories = json.dumps([{"id": number, "name": name} for number, name in pairs])
-            self._file.write(
-                f'],\n"categories": {categories},\n"images": {json.dumps(self._images)}}}\n'
-            )
+            # Given categories, pycocotools wants one in every annotation.
+            listed = "" if model.task == "caption" else f'"categories": {categories},\n'
+            self._file.write(f'],\n{listed}"images": {json.dumps(self._images)}}}\n')
         final, partial = _prediction_files(self._output_dir)
         partial.replace(final)
 
@@ -114,37 +131,40 @@ class FolderPrediction:
         """Predict one image. Returns what became of its evidence, and the changes in words."""
         bgr = read_image(image.path, "BGR")
         encoded, conditioned = self._predictor.encode(bgr), self._predictor.conditioned
-        output = conditioned.predict(encoded, evidence, "detections")
-        after, status = output["instances"], output["conditioning"]
-        before = conditioned.predict(encoded, None, "detections" if self._pictures else "boxes")[
-            "instances"
-        ]
+        presenter = self._presenter
+        after = conditioned.predict(encoded, evidence, presenter.output)
+        plain_output = presenter.output if self._pictures else presenter.quick_output
+        before = conditioned.predict(encoded, None, plain_output)
 
         entry = {
             "id": len(self._images) + 1,
             "file_name": image.name,
             "height": bgr.shape[0],
             "width": bgr.shape[1],
+            "conditioning": after["conditioning"],
         }
-        self._images.append({**entry, "conditioning": status})
-        for result in coco_results(
-            after, {**entry, "image_id": entry["id"]}, self._predictor.model.classes
-        ):
-            self._write_annotation(result)
-
-        names = self._predictor.class_names
+        annotations, label_map = presenter.export(after, {**entry, "image_id": entry["id"]})
+        if label_map is not None:
+            entry["sem_seg_file_name"] = self._label_maps.save(image.name, label_map)
+        self._images.append(entry)
+        for annotation in annotations:
+            self._write_annotation(annotation)
         if self._pictures:
-            self._save(
-                draw_before_after(bgr[:, :, ::-1], before, after, names, _summary(evidence)),
-                image.name,
+            picture = draw_before_after(
+                presenter, bgr[:, :, ::-1], before, after, _summary(evidence)
             )
-        return status, describe_changes(before, after, names)
+            self._save(picture, image.name)
+        changes = presenter.describe_changes(before, after)
+        return after["conditioning"], changes or [presenter.unchanged]
 
     def _write_annotation(self, result: dict[str, Any]) -> None:
         self._num_annotations += 1
-        mask, box = result.get("segmentation"), result["bbox"]
-        area = float(mask_util.area(mask)) if mask else box[2] * box[3]
-        annotation = {"id": self._num_annotations, **result, "area": area, "iscrowd": 0}
+        annotation = {"id": self._num_annotations, **result}
+        if box := result.get("bbox"):
+            mask = result.get("segmentation")
+            annotation.update(
+                area=float(mask_util.area(mask)) if mask else box[2] * box[3], iscrowd=0
+            )
         self._file.write(("\n" if self._num_annotations == 1 else ",\n") + json.dumps(annotation))
 
     def _save(self, picture: Image.Image, name: str) -> None:

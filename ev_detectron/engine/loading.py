@@ -8,7 +8,7 @@ from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
 from detectron2.modeling import META_ARCH_REGISTRY
 
-from ..data import dataset_classes, register_config_datasets
+from ..data import LABELS, register_config_datasets
 from ..errors import InputError
 from ..evidence import ClassNames
 from ..modeling import EvidenceModel
@@ -31,7 +31,8 @@ def build_model(cfg: CfgNode) -> EvidenceModel:
     if cfg.MODEL.META_ARCHITECTURE not in choices:
         raise InputError(
             f"MODEL.META_ARCHITECTURE '{cfg.MODEL.META_ARCHITECTURE}' takes no evidence. Use one "
-            f"of {list(choices)}; EvidenceRCNN loads GeneralizedRCNN's checkpoints."
+            f"of {list(choices)}. EvidenceRCNN loads GeneralizedRCNN's checkpoints, and "
+            "EvidenceDeepLab those of DeepLab."
         )
     return choices[cfg.MODEL.META_ARCHITECTURE](cfg).to(torch.device(cfg.MODEL.DEVICE))
 
@@ -67,11 +68,12 @@ def load_model(cfg: CfgNode, *, resume: bool = False) -> EvidenceModel:
 
 def name_classes(model: EvidenceModel, cfg: CfgNode) -> None:
     """Name the model's classes after the config's first data set that has names."""
+    labels = LABELS[model.task]
     for name in [*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST]:
-        if name in DatasetCatalog and not dataset_classes(name):
-            # COCO-format data sets learn their names as they load.
+        if name in DatasetCatalog and not labels.classes(name):
+            # Data sets of the user's own files learn their names as they load.
             DatasetCatalog.get(name)
-        if classes := dataset_classes(name):
+        if classes := labels.classes(name):
             model.set_classes(classes, f"The data set '{name}'")
             return
 
@@ -79,4 +81,4 @@ def name_classes(model: EvidenceModel, cfg: CfgNode) -> None:
 def number_unnamed_classes(model: EvidenceModel) -> None:
     if not model.classes:
         logger.warning("The classes have no names, so they are numbered. Set EVIDENCE.CLASS_NAMES.")
-        model.classes = ClassNames(str(index) for index in range(model.num_classes))
+        model.set_classes(ClassNames(map(str, range(model.num_classes))), "Numbering")

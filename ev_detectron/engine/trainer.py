@@ -18,17 +18,29 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..conditioning import ConditionedModel
-from ..data import TrainBatches, TrainMapper, load_training_records, register_config_datasets
+from ..data import (
+    LABELS,
+    BaseTrainMapper,
+    TrainBatches,
+    load_training_records,
+    register_config_datasets,
+)
 from ..errors import InputError
-from ..evaluation import EvaluationSet, check_classes, evaluate
+from ..evaluation import SCORINGS, EvaluationSet, check_classes, evaluate
 from ..evidence import Evidence
 from ..modeling import EvidenceModel, select_parameters
 from .checkpoint import EvidenceCheckpointer
 from .feature_cache import FeatureCache
 from .loading import build_model, name_classes, number_unnamed_classes
+from .poly_schedule import build_poly_scheduler
 from .train_step import TrainStep
 
 logger = logging.getLogger(__name__)
+
+
+def _cpu_has_bfloat16() -> bool:
+    """Without it in hardware, bfloat16 is some ten times slower than float32."""
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 class EvidenceTrainer(DefaultTrainer):
@@ -47,7 +59,9 @@ class EvidenceTrainer(DefaultTrainer):
         self.evidence_model = model = self.build_model(cfg)
 
         register_config_datasets(cfg)
-        self._records, self._public_images = load_training_records(cfg)
+        self._records, self._public_images = load_training_records(
+            cfg, model.task, model.num_classes
+        )
         if not model.classes:
             name_classes(model, cfg)
         if not model.classes:
@@ -74,7 +88,7 @@ class EvidenceTrainer(DefaultTrainer):
             raise InputError("EVIDENCE.TRAIN.FROZEN leaves nothing to train.")
         on_gpu = cfg.MODEL.DEVICE.startswith("cuda")
         if cfg.SOLVER.AMP.ENABLED and not on_gpu:
-            # bfloat16 convolutions on a CPU are only fast in this layout.
+            # Convolutions on a CPU are fastest in this layout.
             model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
         seed = cfg.SEED if cfg.SEED >= 0 else int(comm.shared_random_seed())
@@ -85,7 +99,7 @@ class EvidenceTrainer(DefaultTrainer):
             create_ddp_model(model, broadcast_buffers=False, device_ids=device_ids),
             batches,
             self.build_optimizer(cfg, model),
-            mixed_precision=cfg.SOLVER.AMP.ENABLED,
+            mixed_precision=cfg.SOLVER.AMP.ENABLED and (on_gpu or _cpu_has_bfloat16()),
             cache=FeatureCache(model, cached, options.CACHE_GB) if cached else None,
         )
         for module in model.modules():
@@ -102,6 +116,7 @@ class EvidenceTrainer(DefaultTrainer):
         self._check_start(
             self.checkpointer.get_checkpoint_file() if resumed else self.cfg.MODEL.WEIGHTS, resumed
         )
+        model.prepare(self._records)
         self._prepare_heads()
         seen = {*model.provenance.get("training_images", []), *self._public_images}
         model.provenance["training_images"] = sorted(seen)
@@ -127,7 +142,7 @@ class EvidenceTrainer(DefaultTrainer):
 
     def _prepare_heads(self) -> None:
         model = self.evidence_model
-        annotated = any("annotations" in record for record in self._records)
+        annotated = any(LABELS[model.task].present(one) is not None for one in self._records)
         evidence = [record["evidence"] for record in self._records]
         for name, head in model.evidence_heads.named_heads():
             if head.has_weights:
@@ -166,8 +181,8 @@ class EvidenceTrainer(DefaultTrainer):
         return build_model(cfg)
 
     @classmethod
-    def build_train_mapper(cls, cfg: CfgNode, model: EvidenceModel) -> TrainMapper:
-        return TrainMapper(cfg, model.classes)
+    def build_train_mapper(cls, cfg: CfgNode, model: EvidenceModel) -> BaseTrainMapper:
+        return LABELS[model.task].mapper(cfg, model.classes)
 
     @classmethod
     def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
@@ -187,8 +202,14 @@ class EvidenceTrainer(DefaultTrainer):
         return adamw(groups, lr=solver.BASE_LR, weight_decay=solver.WEIGHT_DECAY, foreach=True)
 
     @classmethod
+    def build_lr_scheduler(cls, cfg: CfgNode, optimizer: torch.optim.Optimizer) -> Any:
+        if cfg.SOLVER.LR_SCHEDULER_NAME == "WarmupPolyLR":
+            return build_poly_scheduler(cfg, optimizer)
+        return super().build_lr_scheduler(cfg, optimizer)
+
+    @classmethod
     def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> DatasetEvaluator | None:
-        """Override this to score with your own evaluator. None means COCO's measures."""
+        """Override this to score with your own evaluator. None means the task's own measures."""
         return None
 
     @classmethod
@@ -217,6 +238,7 @@ class EvidenceTrainer(DefaultTrainer):
         for data, evaluator in zip(sets, evaluators or [None] * len(sets), strict=True):
             folder = os.path.join(cfg.OUTPUT_DIR, "inference", data.name if len(sets) > 1 else "")
             evaluator = evaluator or cls.build_evaluator(cfg, data.name)
+            evaluator = evaluator or SCORINGS[data.task](cfg, data).evaluator(folder)
             results[data.name] = evaluate(conditioned, data, folder, evaluator)
             if comm.is_main_process():
                 logger.info(f"Results of '{conditioned.method}' on {data.description}:")

@@ -5,21 +5,22 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
 
 from ..conditioning import ConditionedModel
 from ..errors import InputError
-from ..evaluation import EvaluationSet, InstanceScores, Trial, run_trials
+from ..evaluation import EvaluationSet, Trial, run_trials
+from ..evaluation.tasks.base import Measure, Scoring
 from ..modeling import EvidenceModel
-from .config_files import override
+from .config_files import with_conditioning_settings
 
 Settings = dict[str, Any]
 _FIRST_RATES = {
     "SGD": (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0),
     "Adam": (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1),
 }
-_TUNABLE = ("EVIDENCE.METHOD", "EVIDENCE.WEIGHTS.", "EVIDENCE.LATENT.", "EVIDENCE.CUSTOM.")
 
 
 def check_disjoint(cfg: CfgNode, data: EvaluationSet) -> None:
@@ -43,20 +44,19 @@ class Tuner:
 
     Attributes:
         best: dotted config keys and their values.
-        history: every setting tried, with its AP. The first is plain inference.
+        history: every setting tried, with its score. The first is plain inference.
     """
 
-    def __init__(self, cfg: CfgNode, model: EvidenceModel, data: EvaluationSet, task: str) -> None:
-        self._cfg, self._model, self._data, self._task = cfg, model, data, task
-        self._ground_truth = data.ground_truth()
+    def __init__(
+        self, cfg: CfgNode, model: EvidenceModel, scoring: Scoring, measure: Measure
+    ) -> None:
+        self._cfg, self._model, self._scoring, self._measure = cfg, model, scoring, measure
+        self._data = scoring.data
         self.best: Settings = {}
-        self.best_ap = float("-inf")
+        self.best_score = float("-inf")
         self.history: list[tuple[Settings, float]] = []
 
     def search_grid(self, grid: Mapping[str, Sequence[Any]]) -> None:
-        for key in grid:
-            if not key.startswith(_TUNABLE):
-                raise InputError(f"{key} is not a conditioning setting: {', '.join(_TUNABLE)}")
         self._try([dict(zip(grid, row, strict=True)) for row in itertools.product(*grid.values())])
 
     def search_default(self) -> None:
@@ -113,25 +113,25 @@ class Tuner:
         return [name for name in heads if name in used]
 
     def config(self, settings: Settings) -> CfgNode:
-        cfg = self._cfg.clone()
-        cfg.defrost()
-        override(cfg, settings)
-        return cfg
+        return with_conditioning_settings(self._cfg, settings)
 
     def _try(self, changes: list[Settings]) -> None:
         plain = [] if self.history else [{"EVIDENCE.METHOD": "none"}]
         candidates = [*plain, *({**self.best, **change} for change in changes)]
-        trials = [Trial(str(c), ConditionedModel(self.config(c), self._model)) for c in candidates]
+        configs = map(self.config, candidates)
+        trials = [Trial("", cfg, ConditionedModel(cfg, self._model)) for cfg in configs]
         if not trials:
             return
         if not any(t.conditioned.check(r["evidence"]) for t in trials for r in self._data.records):
             raise InputError(f"The method has no use for the evidence of {self._data.description}.")
-        run_trials(trials, self._data, masks=self._task == "segm")
+        run_trials(trials, self._scoring, self._measure.output)
+        once = np.ones((1, len(self._data.labelled)))
         for settings, trial in zip(candidates, trials, strict=True):
-            ap = InstanceScores(self._ground_truth, trial.results, self._task, by_size=False).ap()
-            self.history.append((settings, ap))
-            if settings not in plain and ap > self.best_ap:
-                self.best, self.best_ap = settings, ap
+            scores = self._scoring.scores(trial.results, self._measure, details=False)
+            score = scores.resampled(once).item()
+            self.history.append((settings, score))
+            if settings not in plain and score > self.best_score:
+                self.best, self.best_score = settings, score
 
 
 def _round(value: float) -> float:

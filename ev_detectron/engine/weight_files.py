@@ -11,6 +11,7 @@ from detectron2.utils.file_io import PathManager
 from safetensors import safe_open
 
 from ..errors import InputError, check_format_version
+from .hub_trunks import rename_dinov2, rename_resnet
 
 # The entry of a checkpoint, or of safetensors metadata, that holds our own data.
 INFO_KEY = "ev_detectron"
@@ -95,20 +96,8 @@ def _read_safetensors(path: str) -> dict[str, Any]:
         if base and not base.startswith("hf://"):
             raise InputError(f"{path} builds on '{base}', which is not on Hugging Face.")
         return {"model": tensors, INFO_KEY: info, "needs_base": base}
-    if resnet := _rename_resnet(tensors):
-        return {"model": resnet, "hub_resnet": True}
+    if resnet := rename_resnet(tensors):
+        return {"model": resnet, "hub_trunk": "ResNet"}
+    if "encoder.layer.0.layer_scale1.lambda1" in tensors:
+        return {"model": rename_dinov2(tensors), "hub_trunk": "DINOv2"}
     return {"model": tensors}
-
-
-def _rename_resnet(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """A timm ResNet, alone or inside DETR, under the names of Detectron2's ResNet."""
-    renamed = {}
-    for key, tensor in tensors.items():
-        key = key.removeprefix("model.backbone.conv_encoder.model.")
-        if re.match(r"(conv1|bn1|layer\d)\.", key) and not key.endswith("num_batches_tracked"):
-            key = re.sub(r"^(conv1|bn1)", r"stem.\1", key)
-            key = re.sub(r"^layer(\d)", lambda match: f"res{int(match[1]) + 1}", key)
-            key = re.sub(r"bn(\d)", r"conv\1.norm", key)
-            key = key.replace("downsample.0", "shortcut").replace("downsample.1", "shortcut.norm")
-            renamed[key] = tensor
-    return renamed

@@ -3,21 +3,17 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
-import numpy as np
-import pycocotools.mask as mask_util
 from detectron2.config import CfgNode
-from detectron2.structures import BoxMode
 
 from ..conditioning import ConditionedModel
-from ..data import build_test_loader, dataset_classes, load_test_records
-from ..data.images import read_image
+from ..data import LABELS, add_oracle_tags, build_test_loader, load_test_records
 from ..errors import InputError
 from ..modeling import EvidenceModel
 
 
 def check_classes(model: EvidenceModel, dataset_name: str) -> None:
     """Labels in another order than the model's would train or score in silence."""
-    classes = dataset_classes(dataset_name)
+    classes = LABELS[model.task].classes(dataset_name)
     if not (names := classes.names):
         return
     if not model.classes:
@@ -37,14 +33,18 @@ class EvaluationSet:
     def __init__(
         self, cfg: CfgNode, name: str, model: EvidenceModel, also_trained_on: Collection[str] = ()
     ) -> None:
-        self.name = name
+        self.name, self.task = name, model.task
         self.oracle_tags: bool = cfg.EVIDENCE.TEST.ORACLE_TAGS
         trained_on = [*model.provenance.get("training_images", []), *also_trained_on]
-        self.records, self.left_out = load_test_records(cfg, name, trained_on)
+        self.records, self.left_out = load_test_records(
+            cfg, name, trained_on, model.task, model.num_classes
+        )
         check_classes(model, name)
         if len({record["image_id"] for record in self.records}) < len(self.records):
             raise InputError(f"Images of the data set '{name}' share an image_id.")
-        self.classes = dataset_classes(name) or model.classes
+        self.classes = LABELS[model.task].classes(name) or model.classes
+        for record in self.records if self.oracle_tags else []:
+            add_oracle_tags(record, model.task, model.classes)
         self._cfg = cfg
 
     @property
@@ -70,56 +70,11 @@ class EvaluationSet:
                     f"Data set '{self.name}', {record['file_name']}: {error}"
                 ) from None
 
-    def batches(self) -> Iterable[list[dict[str, Any]]]:
-        return build_test_loader(self._cfg, self.records)
+    def batches(self, cfg: CfgNode | None = None) -> Iterable[list[dict[str, Any]]]:
+        """The images as `cfg` reads and resizes them. By default, as this set's own config does."""
+        return build_test_loader(cfg or self._cfg, self.records)
 
     @property
     def labelled(self) -> list[dict[str, Any]]:
         """The records that can be scored."""
-        return [record for record in self.records if "annotations" in record]
-
-    @property
-    def has_masks(self) -> bool:
-        return all("segmentation" in a for record in self.labelled for a in record["annotations"])
-
-    def ground_truth(self) -> dict[str, Any]:
-        """A COCO data set dict made from the records, so that it can never be out of date."""
-        images = []
-        annotations: list[dict[str, Any]] = []
-        for record in self.labelled:
-            if "height" in record and "width" in record:
-                height, width = record["height"], record["width"]
-            else:
-                height, width = read_image(record["file_name"], "L").shape[:2]
-            images.append({"id": record["image_id"], "height": int(height), "width": int(width)})
-            for annotation in record["annotations"]:
-                annotations.append(
-                    {
-                        # From 1: pycocotools takes a match with id 0 for no match.
-                        "id": len(annotations) + 1,
-                        "image_id": record["image_id"],
-                        "category_id": self.classes.category_ids[annotation["category_id"]],
-                        **_geometry(annotation, height, width),
-                    }
-                )
-        names = zip(self.classes.category_ids, self.classes.names, strict=True)
-        categories = [{"id": category_id, "name": name} for category_id, name in names]
-        return {"info": {}, "images": images, "categories": categories, "annotations": annotations}
-
-
-def _geometry(annotation: dict[str, Any], height: int, width: int) -> dict[str, Any]:
-    box = [float(side) for side in annotation["bbox"]]
-    box = BoxMode.convert(box, annotation["bbox_mode"], BoxMode.XYWH_ABS)
-    geometry = {"bbox": box, "area": box[2] * box[3], "iscrowd": int(annotation.get("iscrowd", 0))}
-    if (shape := annotation.get("segmentation")) is not None:
-        if isinstance(shape, np.ndarray):
-            shape = mask_util.encode(np.asfortranarray(shape, dtype=np.uint8))
-        elif isinstance(shape, list):
-            shape = mask_util.merge(mask_util.frPyObjects([list(p) for p in shape], height, width))
-        elif isinstance(shape["counts"], list):
-            shape = mask_util.frPyObjects(shape, height, width)
-        counts = shape["counts"] if isinstance(shape["counts"], str) else shape["counts"].decode()
-        geometry["segmentation"] = {"size": list(shape["size"]), "counts": counts}
-        geometry["area"] = float(mask_util.area(shape))
-    geometry["area"] = float(annotation.get("area", geometry["area"]))
-    return geometry
+        return [record for record in self.records if LABELS[self.task].key in record]

@@ -1,48 +1,17 @@
 """Detectron2's evaluation loop, around a conditioned model."""
 
 import json
-import tempfile
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from detectron2.data import MetadataCatalog
-from detectron2.evaluation import COCOEvaluator, DatasetEvaluator, inference_on_dataset
+from detectron2.evaluation import DatasetEvaluator, inference_on_dataset
 from detectron2.utils import comm
 
 from ..conditioning import STATUSES, ConditionedModel
 from .evaluation_set import EvaluationSet
 
 RESULTS_VERSION = 1
-
-
-class InstanceEvaluator(COCOEvaluator):
-    """`COCOEvaluator` on exactly the images of an `EvaluationSet`, with no cached ground truth."""
-
-    def __init__(self, data: EvaluationSet, output_dir: str) -> None:
-        self._labelled_ids = {record["image_id"] for record in data.labelled}
-        ground_truth = data.ground_truth()
-        if not self._labelled_ids:
-            # COCOEvaluator then saves the predictions without scoring them.
-            del ground_truth["annotations"]
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "ground_truth.json")
-            path.write_text(json.dumps(ground_truth))
-            MetadataCatalog.get(folder).set(
-                json_file=str(path),
-                thing_classes=data.classes.names,
-                thing_dataset_id_to_contiguous_id={
-                    c: i for i, c in enumerate(data.classes.category_ids)
-                },
-            )
-            tasks = None if data.has_masks else ["bbox"]
-            super().__init__(folder, tasks=tasks, output_dir=output_dir)
-            MetadataCatalog.remove(folder)
-
-    def process(self, inputs: list[dict], outputs: list[dict]) -> None:
-        for one, output in zip(inputs, outputs, strict=True):
-            if one["image_id"] in self._labelled_ids or not self._labelled_ids:
-                super().process([one], [output])
 
 
 class EvidenceEvaluator(DatasetEvaluator):
@@ -70,11 +39,11 @@ def evaluate(
     conditioned: ConditionedModel,
     data: EvaluationSet,
     output_dir: str,
-    evaluator: DatasetEvaluator | None = None,
+    evaluator: DatasetEvaluator,
 ) -> dict[str, Any]:
     """Score the model, and write Detectron2's usual files and `results.json`."""
     data.check(conditioned)
-    evaluators = [evaluator or InstanceEvaluator(data, output_dir), EvidenceEvaluator(data)]
+    evaluators = [evaluator, EvidenceEvaluator(data)]
     results = inference_on_dataset(conditioned, data.batches(), evaluators)
     if comm.is_main_process():
         header = {"format_version": RESULTS_VERSION, "method": conditioned.method}

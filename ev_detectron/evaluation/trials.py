@@ -1,34 +1,40 @@
-"""Running several conditioning settings over a data set, with one trunk pass an image."""
+"""Running several conditioning settings over a data set. Those of one model share its trunk."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from detectron2.config import CfgNode
 from detectron2.utils import comm
 from tqdm import tqdm
 
 from ..conditioning import ConditionedModel
 from ..errors import InputError
 from ..evidence import Evidence
-from .coco_results import coco_results
-from .evaluation_set import EvaluationSet
+from .tasks import Scoring
 
 
 @dataclass
 class Trial:
-    """One setting, and what it predicted.
+    """One model and setting, and what it predicted.
 
     Attributes:
+        cfg: the model's config, which says how it reads images.
         evidence: by image id, in place of each image's own.
+        study: the name of the table that it belongs to. The main one has none.
+        sweep: for one point of a sweep, the setting's key and value.
         seconds: times of whole predictions, which shared nothing with other trials.
     """
 
     name: str
+    cfg: CfgNode
     conditioned: ConditionedModel
     evidence: Mapping[Any, Evidence] | None = None
+    study: str = ""
+    sweep: tuple[str, float] | None = None
     results: list[dict[str, Any]] = field(default_factory=list)
     statuses: Counter[str] = field(default_factory=Counter)
     seconds: list[float] = field(default_factory=list)
@@ -38,32 +44,39 @@ class Trial:
 
 
 def run_trials(
-    trials: Sequence[Trial], data: EvaluationSet, *, masks: bool, timed_images: int = 0
+    trials: Sequence[Trial], scoring: Scoring, output: str, *, timed_images: int = 0
 ) -> None:
-    """Fill in the trials, which share one model. Every process ends with all of the results."""
+    """Fill in the trials from the graph's value `output`. Every process ends with all results."""
+    data = scoring.data
     if not data.labelled:
-        raise InputError(f"The data set '{data.name}' has no annotations to score against.")
+        raise InputError(f"The data set '{data.name}' has no labels to score this model against.")
+    by_model = defaultdict(list)
     for trial in trials:
         data.check(trial.conditioned)
+        by_model[trial.conditioned.model].append(trial)
+    for sharing in by_model.values():
+        _run_one_model(sharing, scoring, output, timed_images)
+    for trial in trials:
+        shards = comm.all_gather((trial.results, trial.statuses))
+        trial.results = [result for results, _ in shards for result in results]
+        trial.statuses = sum((statuses for _, statuses in shards), Counter())
+
+
+def _run_one_model(trials: list[Trial], scoring: Scoring, output: str, timed_images: int) -> None:
+    data = scoring.data
     labelled = {record["image_id"] for record in data.labelled}
-    progress = tqdm(
-        data.batches(), desc=data.name, unit="image", disable=not comm.is_main_process()
-    )
-    for (inputs,) in progress:
+    quiet = not comm.is_main_process()
+    for (inputs,) in tqdm(data.batches(trials[0].cfg), desc=data.name, unit="image", disable=quiet):
         if inputs["image_id"] not in labelled:
             continue
         shared = trials[0].conditioned.encode(inputs)
         for trial in trials:
             evidence = trial.evidence_for(inputs)
-            output = trial.conditioned.predict(shared, evidence, "detections" if masks else "boxes")
-            trial.results += coco_results(output["instances"], inputs, data.classes)
-            trial.statuses[output["conditioning"]] += 1
-            if len(trial.seconds) < timed_images:
+            predicted = trial.conditioned.predict(shared, evidence, output)
+            trial.results += scoring.collect(predicted, inputs)
+            trial.statuses[predicted["conditioning"]] += 1
+            if len(trial.seconds) < timed_images and not trial.study:
                 trial.seconds.append(_time(trial.conditioned, {**inputs, "evidence": evidence}))
-    for trial in trials:
-        shards = comm.all_gather((trial.results, trial.statuses))
-        trial.results = [result for results, _ in shards for result in results]
-        trial.statuses = sum((statuses for _, statuses in shards), Counter())
 
 
 def _time(conditioned: ConditionedModel, inputs: dict[str, Any]) -> float:

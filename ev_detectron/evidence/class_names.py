@@ -23,16 +23,25 @@ def _fold(name: str) -> str:
 class ClassNames:
     """A model's classes in order. Look-up ignores case, spaces, hyphens and underscores."""
 
-    def __init__(self, names: Iterable[str], category_ids: Iterable[int] = ()) -> None:
+    def __init__(
+        self,
+        names: Iterable[str],
+        category_ids: Iterable[int] = (),
+        background: Iterable[str] = (),
+    ) -> None:
         """
         Args:
             category_ids: each class's id in COCO-format files. By default they count from 1.
+            background: classes of these names, if there are any, need no tag to be in an image.
         """
         self.names = list(names)
         self.category_ids = list(category_ids) or list(range(1, len(self.names) + 1))
         self._by_folded: dict[str, list[int]] = {}
         for index, name in enumerate(self.names):
             self._by_folded.setdefault(_fold(name), []).append(index)
+        self.background = frozenset(
+            index for name in background for index in self._by_folded.get(_fold(name), [])
+        )
 
     def __len__(self) -> int:
         return len(self.names)
@@ -60,5 +69,5 @@ class ClassNames:
         if both := present & absent:
             raise InputError(f"'{self.names[min(both)]}' is given as both present and absent.")
         if evidence.tags_exhaustive:
-            absent = set(range(len(self))) - present
+            absent = set(range(len(self))) - present - self.background
         return Tags(frozenset(present), frozenset(absent))

@@ -1,3 +1,6 @@
+from .captioner import EvidenceCaptioner
+from .deeplab import EvidenceDeepLab
+from .dinov2 import DINOv2
 from .graph import Activations, Graph, Stage
 from .heads import EVIDENCE_HEAD_REGISTRY, EvidenceHead
 from .parameters import select_parameters
@@ -8,6 +11,9 @@ __all__ = [
     "EVIDENCE_HEAD_REGISTRY",
     "Activations",
     "BeliefSet",
+    "DINOv2",
+    "EvidenceCaptioner",
+    "EvidenceDeepLab",
     "EvidenceHead",
     "EvidenceModel",
     "EvidenceRCNN",

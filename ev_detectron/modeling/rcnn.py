@@ -1,6 +1,7 @@
 """Mask R-CNN with evidence heads."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,9 +15,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..errors import InputError
-from ..evidence import ClassNames
 from .backbone_stages import backbone_stages
+from .fusion import EvidenceFusion, build_fusion, without_evidence
 from .graph import Activations, Stage
+from .grid import choose_grid, pool_grid
 from .heads import EvidenceHeads, build_evidence_heads
 from .instances import copy_instances, rescale
 from .parameters import eval_mode
@@ -47,12 +49,14 @@ class EvidenceRCNN(GeneralizedRCNN, EvidenceModel):
         class_names: Sequence[str] = (),
         grid_feature: str = "p5",
         grid_size: int = 14,
+        fusion: EvidenceFusion | None = None,
         **kwargs: Any,
     ) -> None:
         """
         Args:
             class_names: what tags call the classes. A checkpoint or data set may set them later.
             grid_feature, grid_size: the map behind the heads' "grid" input, and its pooled size.
+            fusion: joins evidence to the backbone's outputs, for the multi-modal baseline.
             kwargs: `GeneralizedRCNN`'s arguments.
         """
         super().__init__(**kwargs)
@@ -65,14 +69,12 @@ class EvidenceRCNN(GeneralizedRCNN, EvidenceModel):
                 "EvidenceRCNN needs an RPN and MODEL.ROI_HEADS.NAME 'StandardROIHeads', "
                 f"not '{type(self.roi_heads).__name__}'."
             )
-        self.num_classes = self.roi_heads.num_classes
-        self.evidence_heads = evidence_heads
-        self.classes = ClassNames([])
-        if class_names:
-            self.set_classes(ClassNames(class_names), "EVIDENCE.CLASS_NAMES")
+        self.init_evidence(self.roi_heads.num_classes, evidence_heads, class_names)
+        self.fusion = fusion
         self.belief_sets = [BeliefSet("box_logits", range(self.num_classes))]
         self.latent_features = list(self.backbone.output_shape())
-        self.provenance = {}
+        # By backbone output, the value that the detector reads for it.
+        self._fused = {name: f"fused_{name}" if fusion else name for name in self.latent_features}
         self.grid_feature = grid_feature
         self.grid_size = grid_size
 
@@ -80,19 +82,16 @@ class EvidenceRCNN(GeneralizedRCNN, EvidenceModel):
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         arguments = super().from_config(cfg)
         maps = arguments["backbone"].output_shape()
-        grid = cfg.EVIDENCE.GRID
-        if grid.IN_FEATURE not in maps:
-            raise InputError(f"EVIDENCE.GRID.IN_FEATURE must be one of {list(maps)}.")
-        head_inputs = {
-            "grid": ShapeSpec(maps[grid.IN_FEATURE].channels, grid.SIZE, grid.SIZE),
-            "presence": ShapeSpec(cfg.MODEL.ROI_HEADS.NUM_CLASSES),
-        }
+        grid_feature, grid_shape = choose_grid(cfg, maps, default="p5")
+        num_classes = cfg.MODEL.ROI_HEADS.NUM_CLASSES
+        head_inputs = {"grid": grid_shape, "presence": ShapeSpec(num_classes)}
         return {
             **arguments,
             "evidence_heads": build_evidence_heads(cfg, head_inputs),
             "class_names": cfg.EVIDENCE.CLASS_NAMES,
-            "grid_feature": grid.IN_FEATURE,
-            "grid_size": grid.SIZE,
+            "grid_feature": grid_feature,
+            "grid_size": grid_shape.height,
+            "fusion": build_fusion(cfg, maps, num_classes),
         }
 
     def forward(
@@ -108,18 +107,18 @@ class EvidenceRCNN(GeneralizedRCNN, EvidenceModel):
             In training, the detector's losses and `loss_<name>` for each head. Otherwise the
             plain predictions: `ConditionedModel` is what applies evidence.
         """
-        return (
-            self.losses(batched_inputs, known) if self.training else self.inference(batched_inputs)
-        )
+        if self.training:
+            return self.losses(batched_inputs, known)
+        if self.fusion:
+            return self.activations(without_evidence(batched_inputs))["outputs"]
+        return self.inference(batched_inputs)
 
     def losses(
         self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
     ) -> dict[str, Tensor]:
-        given = {"inputs": batched_inputs, **(known or {})}
-        values = Activations(self.graph(), given, differentiable=torch.is_grad_enabled())
-        evidence = [record.get("evidence") for record in batched_inputs]
-        losses = self.evidence_heads.training_losses(values, evidence, self.classes)
-        detector = (self.backbone, self.proposal_generator, self.roi_heads)
+        values = self.activations(batched_inputs, known)
+        losses = self.head_losses(values)
+        detector = (module for module in self.children() if module is not self.evidence_heads)
         if any(p.requires_grad for module in detector for p in module.parameters()):
             losses.update(self._detector_losses(values))
         return losses
@@ -133,7 +132,7 @@ class EvidenceRCNN(GeneralizedRCNN, EvidenceModel):
             # Every process must report the same losses and reach every parameter.
             rows, targets, scale = [0], [_no_objects(images.image_sizes[0]).to(self.device)], 0.0
 
-        features = {name: values[name] for name in self.latent_features}
+        features = {name: values[fused] for name, fused in self._fused.items()}
         if len(rows) < len(inputs):
             features = {name: feature[rows] for name, feature in features.items()}
             images = ImageList(images.tensor[rows], [images.image_sizes[row] for row in rows])
@@ -146,7 +145,8 @@ class EvidenceRCNN(GeneralizedRCNN, EvidenceModel):
         return {name: scale * loss for name, loss in losses.items()}
 
     def stages(self) -> list[Stage]:
-        heads, z = self.roi_heads, self.latent_features
+        heads, z = self.roi_heads, list(self._fused.values())
+        box_inputs = [self._fused[name] for name in heads.box_in_features]
         box_outputs = ["box_logits", "box_deltas"]
         mask_modules = [
             child for name, child in heads.named_children() if not name.startswith("box_")
@@ -155,11 +155,12 @@ class EvidenceRCNN(GeneralizedRCNN, EvidenceModel):
             Stage(["inputs"], "images", self.preprocess_image),
             Stage(["images"], "pixels", lambda images: images.tensor),
             *backbone_stages(self.backbone, "pixels"),
-            Stage(["images", self.grid_feature], "grid", self._grid),
+            *(self.fusion.stages(self._fused, self.classes) if self.fusion else []),
+            Stage(["images", self.grid_feature], "grid", partial(pool_grid, size=self.grid_size)),
             Stage(
                 ["images", *z], "proposals", self._propose, [self.proposal_generator], fixed=True
             ),
-            Stage(["proposals", *heads.box_in_features], "box_crops", self._crop_boxes),
+            Stage(["proposals", *box_inputs], "box_crops", self._crop_boxes),
             Stage(["box_crops"], "box_features", heads.box_head, [heads.box_head]),
             Stage(["box_features"], box_outputs, self._score_boxes, [heads.box_predictor]),
             Stage(["proposals", "box_logits"], "presence", self._presence),
@@ -167,15 +168,6 @@ class EvidenceRCNN(GeneralizedRCNN, EvidenceModel):
             Stage(["boxes", *z], "detections", self._add_masks, mask_modules),
             Stage(["inputs", "detections"], "outputs", _at_output_size),
         ]
-
-    def _grid(self, images: ImageList, feature: Tensor) -> Tensor:
-        """(N, C, S, S), pooled over each image without the batch's padding."""
-        stride = images.tensor.shape[-1] / feature.shape[-1]
-        grids = []
-        for one, (height, width) in zip(feature, images.image_sizes, strict=True):
-            unpadded = one[:, : -int(-height // stride), : -int(-width // stride)]
-            grids.append(F.adaptive_avg_pool2d(unpadded.float(), self.grid_size))
-        return torch.stack(grids)
 
     def _propose(self, images: ImageList, *z: Tensor) -> list[Instances]:
         # Heads train on the proposals that they will meet at test time, which need no labels.

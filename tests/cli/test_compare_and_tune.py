@@ -4,7 +4,6 @@ import pytest
 
 from ev_detectron import EvidenceTrainer, load_config
 from ev_detectron.engine import load_model
-from ev_detectron.evaluation.compare import swapped_evidence
 
 
 def test_compare_agrees_with_evaluation_and_pairs_its_intervals(cli, trained_cfg, tmp_path, capsys):
@@ -36,13 +35,6 @@ def test_compare_agrees_with_evaluation_and_pairs_its_intervals(cli, trained_cfg
         assert rows["control", task]["AP"] != row["AP"]
         # Unpaired resamples would give a method that changes nothing an interval of its own.
         assert rows["latent", task]["gain_over_none"] == {"AP": 0, "low": 0, "high": 0}
-
-
-@pytest.mark.parametrize("count", [2, 3, 50])
-def test_no_image_of_the_control_keeps_its_own_evidence(count):
-    swapped = swapped_evidence([{"image_id": index, "evidence": index} for index in range(count)])
-    assert sorted(swapped.values()) == list(range(count))
-    assert all(own != other for own, other in swapped.items())
 
 
 def test_tune_writes_the_best_settings_as_a_config(cli, tmp_path):

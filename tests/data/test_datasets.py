@@ -9,7 +9,7 @@ from support import write_shapes
 
 from ev_detectron import InputError, add_evidence, register_coco_evidence
 from ev_detectron.data import (
-    dataset_classes,
+    LABELS,
     image_key,
     load_records,
     load_test_records,
@@ -17,6 +17,8 @@ from ev_detectron.data import (
     register_config_datasets,
 )
 from ev_detectron.data.builtin import split_ids
+from ev_detectron.engine.loading import build_model
+from ev_detectron.evaluation import EvaluationSet
 
 
 @pytest.fixture
@@ -40,7 +42,7 @@ def test_sparse_category_ids_are_kept_beside_contiguous_labels(files):
     name = register(**files)
     labels = {a["category_id"] for record in load_records(name) for a in record["annotations"]}
     assert labels <= {0, 1, 2}
-    assert dataset_classes(name).category_ids == [1, 7, 90]
+    assert LABELS["instances"].classes(name).category_ids == [1, 7, 90]
 
 
 def test_image_level_fields_of_an_instances_file_are_evidence(files):
@@ -137,10 +139,14 @@ def test_default_test_evidence_is_one_caption_and_no_ground_truth(new_cfg):
 
 def test_oracle_tags_are_exhaustive_even_without_objects(files, new_cfg):
     name = register(**files)
-    records, _ = load_test_records(new_cfg("EVIDENCE.TEST.ORACLE_TAGS", True), name)
+    cfg = new_cfg("EVIDENCE.TEST.ORACLE_TAGS", True)
+    records = EvaluationSet(cfg, name, build_model(cfg)).records
     for record in records:
         truth = {annotation["category_id"] for annotation in record["annotations"]}
-        assert dataset_classes(name).resolve(record["evidence"]) == (truth, {0, 1, 2} - truth)
+        assert LABELS["instances"].classes(name).resolve(record["evidence"]) == (
+            truth,
+            {0, 1, 2} - truth,
+        )
 
 
 def test_training_images_are_left_out(files, new_cfg):

@@ -11,11 +11,11 @@ from ev_detectron import Evidence, InputError
 from ev_detectron.data import (
     TestMapper,
     TrainBatches,
-    TrainMapper,
     load_training_records,
     register_config_datasets,
 )
 from ev_detectron.data.images import read_image
+from ev_detectron.data.mapper import InstanceTrainMapper
 from ev_detectron.evidence import ClassNames
 
 CLASSES = ClassNames(CLASS_NAMES)
@@ -49,7 +49,7 @@ def test_training_tags_are_true_of_the_crop(new_cfg, image_folder):
     np.random.seed(0)
     seen = set()
     for _ in range(30):
-        inputs = TrainMapper(cfg, CLASSES)(record)
+        inputs = InstanceTrainMapper(cfg, CLASSES)(record)
         visible = frozenset(inputs["instances"].gt_classes.tolist())
         assert CLASSES.resolve(inputs["evidence"]) == (visible, {0, 1} - visible)
         seen.add(visible)
@@ -61,7 +61,7 @@ def test_a_tag_only_image_is_not_cropped(new_cfg, image_folder):
         "INPUT.CROP.ENABLED", True, "INPUT.CROP.SIZE", [0.2, 0.9], "INPUT.MIN_SIZE_TRAIN", [64]
     )
     record = {"file_name": str(image_folder / "test_1.png"), "evidence": {"tags": ["red box"]}}
-    inputs = TrainMapper(cfg, CLASSES)(record)
+    inputs = InstanceTrainMapper(cfg, CLASSES)(record)
     assert inputs["image"].shape == (3, 64, 96)
     assert inputs["evidence"] == Evidence(tags=["red box"])
 
@@ -94,7 +94,7 @@ def test_batches_depend_on_neither_workers_nor_the_starting_point(new_cfg):
         cfg = new_cfg("DATALOADER.NUM_WORKERS", workers)
         register_config_datasets(cfg)
         batches = TrainBatches(
-            cfg, load_training_records(cfg)[0], TrainMapper(cfg, CLASSES), seed=5
+            cfg, load_training_records(cfg)[0], InstanceTrainMapper(cfg, CLASSES), seed=5
         )
         batches.start_iter = start
         return [one for batch in itertools.islice(batches, 9 - start) for one in batch]

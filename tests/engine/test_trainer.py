@@ -42,11 +42,16 @@ def test_resume_continues_exactly(trained_cfg, opts):
     assert not same_state(torch.load(Path(cfg.OUTPUT_DIR, "model_0000003.pth"))["model"], whole)
 
 
-def test_mixed_precision_trains_every_part(trained_cfg):
+@pytest.mark.parametrize("has_bfloat16", [True, False])
+def test_mixed_precision_trains_every_part(trained_cfg, monkeypatch, has_bfloat16):
+    monkeypatch.setattr("ev_detectron.engine.trainer._cpu_has_bfloat16", lambda: has_bfloat16)
     cfg = trained_cfg(*NO_TEST, "SOLVER.AMP.ENABLED", True, "SOLVER.MAX_ITER", 1)
     trainer = EvidenceTrainer(cfg)
+    types = set()
+    trainer.model.roi_heads.box_head.register_forward_hook(lambda *call: types.add(call[2].dtype))
     trainer.train()
     assert [name for name, value in trainer.model.named_parameters() if value.grad is None] == []
+    assert (torch.bfloat16 in types) == has_bfloat16
 
 
 def test_a_finished_run_can_be_extended(new_cfg):

@@ -8,7 +8,7 @@ from detectron2.utils.events import EventStorage
 from support import same_instances
 
 from ev_detectron import Evidence, EvidencePredictor, InputError
-from ev_detectron.data import TrainMapper, load_records, register_config_datasets
+from ev_detectron.data import InstanceTrainMapper, load_records, register_config_datasets
 from ev_detectron.engine import load_model
 from ev_detectron.modeling import Activations
 
@@ -48,7 +48,7 @@ def training(trained_cfg):
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.eval()
-    mapper = TrainMapper(trained_cfg("INPUT.MIN_SIZE_TRAIN", [64]), model.classes)
+    mapper = InstanceTrainMapper(trained_cfg("INPUT.MIN_SIZE_TRAIN", [64]), model.classes)
     full = [mapper(record) for record in load_records("shapes_train")[1:3]]
     batches = {
         "masks": {"image": full[0]["image"], "instances": full[0]["instances"]},

@@ -42,6 +42,15 @@ class EvidenceHead(nn.Module):
         """The mean loss over the images that have a target, whose features are the rows given."""
         raise NotImplementedError
 
+    def batch_loss(self, values: Activations, targets: Sequence[Any | None]) -> Tensor:
+        """`loss` over the images of a training batch that have a target, which may be none."""
+        # DistributedDataParallel needs a gradient for every parameter from every batch.
+        loss = torch.zeros((), device=values.graph.device)
+        loss = loss + sum(0 * parameter.sum() for parameter in self.parameters())
+        if rows := [row for row, target in enumerate(targets) if target is not None]:
+            loss = loss + self.loss(values[self.in_feature][rows], [targets[row] for row in rows])
+        return loss
+
 
 class EvidenceHeads(nn.ModuleDict):
     """A model's heads by name, each with its weight in the joint training loss."""
@@ -85,12 +94,7 @@ class EvidenceHeads(nn.ModuleDict):
         targets = [self.targets(Evidence.parse(item), classes) for item in evidence]
         losses = {}
         for name, head in self.named_heads():
-            # DistributedDataParallel needs a gradient for every parameter from every batch.
-            loss = torch.zeros((), device=values.graph.device)
-            loss = loss + sum(0 * parameter.sum() for parameter in head.parameters())
-            if rows := [row for row, target in enumerate(targets) if name in target]:
-                features = values[head.in_feature][rows]
-                loss = loss + head.loss(features, [targets[row][name] for row in rows])
+            loss = head.batch_loss(values, [target.get(name) for target in targets])
             losses[f"loss_{name}"] = self.loss_weights[name] * loss
         return losses
 

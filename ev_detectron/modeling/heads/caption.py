@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from ...errors import InputError
 from ...evidence import ClassNames, Evidence
 from .base import EVIDENCE_HEAD_REGISTRY, EvidenceHead, feature_shape
+from .beam_search import beam_search
 from .decoders import ClassDecoder, GridDecoder
 from .vocabulary import END, UNKNOWN, Vocabulary, split_words
 
@@ -91,3 +92,11 @@ class CaptionHead(EvidenceHead):
         by_caption = by_word.masked_fill(padded[:, 1:] < 0, 0).sum(dim=1)
         shares = by_caption.new_tensor([1 / len(targets[row]) for row in owners])
         return -(by_caption * shares).sum() / len(targets)
+
+    def generate(self, features: Tensor, beam_width: int) -> tuple[str, float]:
+        """The likeliest caption for one image's features, and its log-probability."""
+        words = self.vocabulary.words
+        indices, score = beam_search(
+            self.decoder, features, num_words=len(words), width=beam_width, max_words=self.max_words
+        )
+        return " ".join(words[index] for index in indices), score

@@ -1,8 +1,9 @@
 """The two decoders of Show, Attend and Tell (Xu et al., 2015).
 
-Both take features, each position's previous word and its actual word, and return the actual words'
-log-probabilities, (N, T), among the first `num_words` of the vocabulary. Both use `LSTMCell`,
-because cuDNN refuses a backward pass through `nn.LSTM` in eval mode.
+`forward` takes features, each position's previous word and its actual word, and returns the actual
+words' log-probabilities, (N, T). `start` and `next_word` give the same numbers a word at a time,
+for every word, (N, words). Only the first `num_words` of the vocabulary count. Both decoders use
+`LSTMCell`, because cuDNN refuses a backward pass through `nn.LSTM` in eval mode.
 """
 
 from collections.abc import Sequence
@@ -10,6 +11,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+# Tensors with a row for each sequence.
+State = tuple[Tensor, ...]
 
 
 class GridDecoder(nn.Module):
@@ -34,20 +38,33 @@ class GridDecoder(nn.Module):
         nn.init.normal_(self.embedding.weight, std=0.1)
 
     def forward(self, grid: Tensor, previous: Tensor, actual: Tensor, num_words: int) -> Tensor:
-        cells = self.norm(grid.flatten(2).transpose(1, 2))
-        keys = self.key(cells)
-        hidden, memory = self.initial_state(cells.mean(dim=1)).tanh().chunk(2, dim=1)
+        state, outputs = self.start(grid), []
         embedded = self.dropout(self.embedding(previous))
-        states = []
         for word in embedded.unbind(dim=1):
-            weights = self.attention((keys + self.query(hidden)[:, None]).tanh()).softmax(dim=1)
-            context = self.gate(hidden).sigmoid() * (weights * cells).sum(dim=1)
-            hidden, memory = self.cell(torch.cat([word, context], dim=1), (hidden, memory))
-            states.append(torch.cat([hidden, context], dim=1))
-        logits = self.classifier(
-            self.dropout(embedded + self.deep_output(torch.stack(states, dim=1)))
-        )
-        return _pick(logits[..., :num_words].float().log_softmax(dim=2), actual)
+            output, state = self._advance(state, word)
+            outputs.append(output)
+        return _pick(self._read_out(embedded, torch.stack(outputs, dim=1), num_words), actual)
+
+    def start(self, grid: Tensor) -> State:
+        cells = self.norm(grid.flatten(2).transpose(1, 2))
+        hidden, memory = self.initial_state(cells.mean(dim=1)).tanh().chunk(2, dim=1)
+        return cells, self.key(cells), hidden, memory
+
+    def next_word(self, state: State, previous: Tensor, num_words: int) -> tuple[Tensor, State]:
+        word = self.embedding(previous)
+        output, state = self._advance(state, word)
+        return self._read_out(word, output, num_words), state
+
+    def _advance(self, state: State, word: Tensor) -> tuple[Tensor, State]:
+        cells, keys, hidden, memory = state
+        weights = self.attention((keys + self.query(hidden)[:, None]).tanh()).softmax(dim=1)
+        context = self.gate(hidden).sigmoid() * (weights.mT @ cells).squeeze(1)
+        hidden, memory = self.cell(torch.cat([word, context], dim=1), (hidden, memory))
+        return torch.cat([hidden, context], dim=1), (cells, keys, hidden, memory)
+
+    def _read_out(self, embedded: Tensor, outputs: Tensor, num_words: int) -> Tensor:
+        logits = self.classifier(self.dropout(embedded + self.deep_output(outputs)))
+        return logits[..., :num_words].float().log_softmax(dim=-1)
 
 
 class ClassDecoder(nn.Module):
@@ -86,21 +103,40 @@ class ClassDecoder(nn.Module):
         self.class_words[class_index, list(words)] = self._NAME_LOGIT / self._TABLE_GAIN
 
     def forward(self, presence: Tensor, previous: Tensor, actual: Tensor, num_words: int) -> Tensor:
-        prior = F.pad(F.logsigmoid(presence - self._SURE_LOG_ODDS), (0, 1))
-        hidden = memory = prior.new_zeros(len(prior), self.cell.hidden_size)
-        states = []
+        state, outputs = self.start(presence), []
         for word in self.dropout(self.embedding(previous)).unbind(dim=1):
-            context = (self.attention(hidden) + prior).softmax(dim=1) @ self.class_embedding
-            hidden, memory = self.cell(torch.cat([word, context], dim=1), (hidden, memory))
-            states.append(hidden)
-        state = self.dropout(torch.stack(states, dim=1))
-        attended = (self.attention(state).float() + prior[:, None]).log_softmax(dim=2)
-        fluency = self.classifier(state)[..., :num_words].float().log_softmax(dim=2)
+            state = self._advance(state, word)
+            outputs.append(state[1])
+        hidden = self.dropout(torch.stack(outputs, dim=1))
+        fluency, table, shares = self._read_out(state[0][:, None], hidden, num_words)
+        return _pick(fluency, actual) + (shares + table[actual]).logsumexp(dim=2)
+
+    def start(self, presence: Tensor) -> State:
+        prior = F.pad(F.logsigmoid(presence - self._SURE_LOG_ODDS), (0, 1))
+        zeros = prior.new_zeros(len(prior), self.cell.hidden_size)
+        return prior, zeros, zeros
+
+    def next_word(self, state: State, previous: Tensor, num_words: int) -> tuple[Tensor, State]:
+        state = self._advance(state, self.embedding(previous))
+        fluency, table, shares = self._read_out(state[0], state[1], num_words)
+        return fluency + (shares[:, None] + table).logsumexp(dim=2), state
+
+    def _advance(self, state: State, word: Tensor) -> State:
+        prior, hidden, memory = state
+        context = (self.attention(hidden) + prior).softmax(dim=1) @ self.class_embedding
+        return prior, *self.cell(torch.cat([word, context], dim=1), (hidden, memory))
+
+    def _read_out(
+        self, prior: Tensor, hidden: Tensor, num_words: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The logs of a word's factors: by position, by class, and each class's share."""
+        attended = (self.attention(hidden).float() + prior).log_softmax(dim=-1)
+        fluency = self.classifier(hidden)[..., :num_words].float().log_softmax(dim=-1)
         table = (self._TABLE_GAIN * self.class_words[:, :num_words]).log_softmax(dim=1).T
-        with torch.autocast(presence.device.type, enabled=False):
+        with torch.autocast(prior.device.type, enabled=False):
             # One product normalises every class's distribution over words. float16 would underflow.
             normalizers = (fluency.exp() @ table.exp()).log()
-        return _pick(fluency, actual) + (attended + table[actual] - normalizers).logsumexp(dim=2)
+        return fluency, table, attended - normalizers
 
 
 def _pick(log_probabilities: Tensor, words: Tensor) -> Tensor:

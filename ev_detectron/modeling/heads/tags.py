@@ -45,8 +45,8 @@ class TagHead(EvidenceHead):
         }
 
     def target(self, evidence: Evidence, classes: ClassNames) -> Tags | None:
-        tags = classes.resolve(evidence)
-        return tags if tags.present or tags.absent else None
+        present, absent = (known - classes.background for known in classes.resolve(evidence))
+        return Tags(present, absent) if present or absent else None
 
     def loss(self, features: Tensor, targets: list[Tags]) -> Tensor:
         """Binary cross-entropy, summed over the known classes: each tag pulls equally hard."""

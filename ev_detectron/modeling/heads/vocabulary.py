@@ -42,6 +42,10 @@ class Vocabulary(nn.Module):
     def words(self) -> list[str]:
         return list(self._indices)
 
+    @property
+    def is_empty(self) -> bool:
+        return len(self) <= len(_SPECIAL_WORDS)
+
     def __len__(self) -> int:
         return len(self._indices)
 

@@ -5,8 +5,8 @@ from typing import Any
 from detectron2.evaluation.coco_evaluation import instances_to_coco_json
 from detectron2.structures import Instances
 
-from ..evidence import ClassNames
-from ..modeling.instances import rescale
+from ...evidence import ClassNames
+from ...modeling.instances import rescale
 
 # A hundred masks of a large photo would take gigabytes, so pasting goes by this many pixels.
 _PASTED_PIXELS = 50_000_000

@@ -5,7 +5,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from ev_detectron.evaluation import InstanceScores
+from ev_detectron.evaluation.tasks.instance_scores import InstanceScores
 
 IMAGES = 12
 
@@ -83,7 +83,7 @@ def test_scores_match_pycocotools_on_the_data_and_on_a_resample(seed):
 
     expected, _ = pycocotools_scores(dataset(IMAGES, copies(objects)), copies(results))
     counts = np.stack([np.bincount(drawn, minlength=IMAGES), np.ones(IMAGES)])
-    assert scores.resampled_ap(counts) == pytest.approx([expected, ap])
+    assert scores.resampled(counts) == pytest.approx([expected, ap])
 
 
 def test_precision_and_recall_count_detections_from_confidence_0_9():

@@ -1,7 +1,7 @@
 import torch
 from detectron2.structures import Boxes, Instances
 
-from ev_detectron.evaluation.changes import describe_changes
+from ev_detectron.evaluation.tasks.instance_changes import describe_changes
 
 
 def detections(*rows):

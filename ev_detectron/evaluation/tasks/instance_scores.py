@@ -56,9 +56,9 @@ class InstanceScores:
         }
 
     def ap(self, size: str = "all", *, at_iou_50: bool = False) -> float:
-        return float(self.resampled_ap(np.ones((1, self.num_images)), size, at_iou_50=at_iou_50)[0])
+        return float(self.resampled(np.ones((1, self.num_images)), size, at_iou_50=at_iou_50)[0])
 
-    def resampled_ap(
+    def resampled(
         self, counts: np.ndarray, size: str = "all", *, at_iou_50: bool = False
     ) -> np.ndarray:
         """The AP for each row of `counts`, which says how often each image is drawn."""
@@ -73,6 +73,14 @@ class InstanceScores:
                 total[rows] += self._class_ap(matches, counts[rows], objects[rows], at_iou_50)
         with np.errstate(invalid="ignore"):
             return 100 * total / classes
+
+    def details(self) -> dict[str, Any]:
+        """The figures of the paper's tables 4 and 5."""
+        names = ("AP50", "precision", "recall", "F1")
+        figures = {
+            s: (self.ap(s, at_iou_50=True), *self.precision_recall_f1(s)) for s in self._matches
+        }
+        return {"by_size": {s: dict(zip(names, figures[s], strict=True)) for s in figures}}
 
     def _class_ap(
         self, matches: _Matches, counts: np.ndarray, objects: np.ndarray, at_iou_50: bool

@@ -1,0 +1,102 @@
+"""How records hold the ground truth of each primary task."""
+
+from dataclasses import replace
+
+import numpy as np
+from detectron2.config import CfgNode
+from detectron2.data import MetadataCatalog
+
+from ..errors import InputError
+from ..evidence import ClassNames
+from .coco import Record
+from .label_files import read_labels
+from .mapper import BaseTrainMapper, CaptionTrainMapper, InstanceTrainMapper, SemSegTrainMapper
+
+
+class Labels:
+    """
+    Attributes:
+        key: the entry of a record that has this task's label.
+        mapper: the class that maps training records.
+    """
+
+    key: str
+    mapper: type[BaseTrainMapper]
+
+    def classes(self, name: str) -> ClassNames:
+        """Empty where the data set names no classes, or has yet to load and learn them."""
+        metadata = MetadataCatalog.get(name)
+        id_map = metadata.get("thing_dataset_id_to_contiguous_id", {})
+        return ClassNames(metadata.get("thing_classes", []), sorted(id_map, key=id_map.get))
+
+    def prepare(self, records: list[Record], name: str, num_classes: int) -> None:
+        """Check and complete a data set's records, in place."""
+
+    def prepare_for_training(self, record: Record, cfg: CfgNode) -> None:
+        """Likewise, for one record that is to be trained on."""
+
+    def present(self, record: Record) -> set[int] | None:
+        """The classes that the ground truth shows, or None if it does not tell."""
+        if "annotations" not in record:
+            return None
+        return {annotation["category_id"] for annotation in record["annotations"]}
+
+
+class InstanceLabels(Labels):
+    key = "annotations"
+    mapper = InstanceTrainMapper
+
+    def prepare_for_training(self, record: Record, cfg: CfgNode) -> None:
+        objects = [a for a in record.get("annotations", []) if not a.get("iscrowd")]
+        if cfg.MODEL.MASK_ON and not all("segmentation" in one for one in objects):
+            raise InputError(
+                f"{record['file_name']}: an object has no segmentation. To train on boxes alone, "
+                "set MODEL.MASK_ON False."
+            )
+        if not objects and cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
+            # Stock Detectron2 drops the image. Only the detector need skip it.
+            record.pop("annotations", None)
+
+
+class PixelLabels(Labels):
+    key = "sem_seg_file_name"
+    mapper = SemSegTrainMapper
+
+    def classes(self, name: str) -> ClassNames:
+        return ClassNames(MetadataCatalog.get(name).get("stuff_classes", []))
+
+    def prepare(self, records: list[Record], name: str, num_classes: int) -> None:
+        """Reads every label map, so that a bad one stops a run at its start."""
+        ignore_label = MetadataCatalog.get(name).get("ignore_label", 255)
+        num_classes = len(self.classes(name)) or num_classes
+        seen: set[int] = set()
+        for record in (record for record in records if self.key in record):
+            labels = read_labels(record[self.key], num_classes, ignore_label)
+            values = set(np.bincount(labels.ravel()).nonzero()[0].tolist())
+            record["height"], record["width"] = labels.shape
+            record.update(ignore_label=ignore_label, sem_seg_classes=values - {num_classes})
+            seen |= values
+        if num_classes == 2 and seen == {0, num_classes}:
+            raise InputError(
+                f"The label maps of '{name}' hold only 0 and {ignore_label}, which means void. "
+                "Save the second class as 1."
+            )
+
+    def present(self, record: Record) -> set[int] | None:
+        return record.get("sem_seg_classes")
+
+
+class CaptionLabels(Labels):
+    key = "references"
+    mapper = CaptionTrainMapper
+
+    def prepare(self, records: list[Record], name: str, num_classes: int) -> None:
+        """An image's captions are what a captioner is scored on, so they cease to be evidence."""
+        for record in records:
+            if captions := record["evidence"].captions:
+                record[self.key] = captions
+                record["evidence"] = replace(record["evidence"], captions=[])
+
+
+# By `EvidenceModel.task`.
+LABELS = {"instances": InstanceLabels(), "sem_seg": PixelLabels(), "caption": CaptionLabels()}

@@ -1,0 +1,123 @@
+"""What evaluation, comparison, tuning and prediction need to know of a primary task."""
+
+import colorsys
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from detectron2.config import CfgNode
+from detectron2.evaluation import DatasetEvaluator
+from detectron2.utils import comm
+from PIL import Image
+
+from ...evidence import ClassNames
+from ..evaluation_set import EvaluationSet
+
+Result = dict[str, Any]
+
+
+class Measure(NamedTuple):
+    """
+    Attributes:
+        task: its id in saved comparisons.
+        name: the key of its value there.
+        label: what tables and `tune --task` call it.
+        output: the value of the model's graph that is enough to score it.
+    """
+
+    task: str
+    name: str
+    label: str
+    output: str
+
+    def __str__(self) -> str:
+        return self.name if self.label == self.name else f"{self.label} {self.name}"
+
+
+class Scores(Protocol):
+    """One method's results by one measure, as a percentage."""
+
+    def resampled(self, counts: np.ndarray) -> np.ndarray:
+        """The score for each row of `counts`, which says how often each image is drawn."""
+
+    def details(self) -> dict[str, Any]:
+        """Further figures, in nested dicts."""
+
+
+class Scoring:
+    """Scores one data set.
+
+    Attributes:
+        measures: the headline one first. Its `output` serves them all.
+        tuning_measure: the one that `tune` raises by default.
+    """
+
+    measures: Sequence[Measure]
+    tuning_measure: Measure
+
+    def __init__(self, cfg: CfgNode, data: EvaluationSet) -> None:
+        self.data = data
+
+    def collect(self, output: dict[str, Any], inputs: dict[str, Any]) -> list[Result]:
+        """What is worth keeping of one image's output."""
+        raise NotImplementedError
+
+    def scores(self, results: list[Result], measure: Measure, *, details: bool = True) -> Scores:
+        raise NotImplementedError
+
+    def evaluator(self, output_dir: str) -> DatasetEvaluator:
+        """For Detectron2's evaluation loop. It writes the predictions into `output_dir`."""
+        raise NotImplementedError
+
+
+class GatheringEvaluator(DatasetEvaluator):
+    """Keeps a list of results, and has the main process `summarize` those of all processes."""
+
+    def reset(self) -> None:
+        self.results: list[Result] = []
+
+    def evaluate(self) -> dict[str, Any]:
+        shards = comm.gather(self.results)
+        return self.summarize([r for shard in shards for r in shard]) if shards else {}
+
+    def summarize(self, results: list[Result]) -> dict[str, Any]:
+        raise NotImplementedError
+
+
+class Presenter:
+    """Turns one image's outputs into annotations, words and a picture.
+
+    Attributes:
+        output: the value of the model's graph that it takes.
+        quick_output: one that is enough for `describe_changes`.
+        writes_label_maps: whether it has a `label_map` for each image.
+        unchanged: what to say of an image with no change to describe.
+    """
+
+    output = quick_output = "outputs"
+    writes_label_maps = False
+    unchanged: str
+
+    def __init__(self, classes: ClassNames) -> None:
+        self.classes = classes
+
+    def export(
+        self, output: dict[str, Any], image: dict[str, Any]
+    ) -> tuple[list[Result], Image.Image | None]:
+        """COCO annotations without ids, and any label map, for "image_id", "height" and "width"."""
+        raise NotImplementedError
+
+    def describe_changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+        raise NotImplementedError
+
+    def draw(self, photo: np.ndarray, output: dict[str, Any]) -> np.ndarray:
+        """The output on an RGB photo of any scale."""
+        raise NotImplementedError
+
+    def color(self, class_index: int) -> tuple[float, float, float]:
+        """By class, so that before and after agree. Golden-ratio steps keep the hues apart."""
+        return colorsys.hsv_to_rgb(0.618 * class_index % 1, 0.85, 1)
+
+    def drawable_name(self, class_index: int) -> str:
+        """Matplotlib would read text between dollar signs as a formula."""
+        return self.classes.names[class_index].replace("$", r"\$")

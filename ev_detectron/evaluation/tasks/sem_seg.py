@@ -1,0 +1,142 @@
+"""Scoring label maps: mIoU, and IoU by class."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pycocotools.mask as mask_util
+import torch
+from detectron2.config import CfgNode
+
+from ...data.label_files import read_labels
+from ...modeling.label_maps import labels_at
+from ..evaluation_set import EvaluationSet
+from .base import GatheringEvaluator, Measure, Result, Scoring
+
+
+def count_pixels(predicted: np.ndarray, truth: np.ndarray, num_classes: int) -> np.ndarray:
+    """(3, classes): the pixels that are right, predicted and true. `num_classes` marks void."""
+    labelled = truth != num_classes
+    predicted, truth = predicted[labelled], truth[labelled]
+    groups = (truth[predicted == truth], predicted, truth)
+    return np.stack([np.bincount(group, minlength=num_classes) for group in groups])
+
+
+def encode_mask(mask: np.ndarray) -> dict[str, Any]:
+    rle = mask_util.encode(np.asfortranarray(mask).view(np.uint8))
+    return {"size": rle["size"], "counts": rle["counts"].decode()}
+
+
+class SemSegScores:
+    """Pixels are summed over images. The mean is over the classes that the ground truth has."""
+
+    def __init__(self, pixels: np.ndarray, class_names: Sequence[str]) -> None:
+        """
+        Args:
+            pixels: each image's `count_pixels`.
+        """
+        self._pixels, self._names = pixels.astype(np.float64), class_names
+
+    def resampled(self, counts: np.ndarray) -> np.ndarray:
+        return _class_mean(self._iou(counts))
+
+    def details(self) -> dict[str, Any]:
+        (iou,) = self._iou(np.ones((1, len(self._pixels))))
+        return {"IoU": dict(zip(self._names, iou.tolist(), strict=True))}
+
+    def summary(self) -> dict[str, float]:
+        """Under the names of Detectron2's `SemSegEvaluator`."""
+        (iou,) = self._iou(np.ones((1, len(self._pixels))))
+        right, _, true = self._pixels.sum(axis=0)
+        with np.errstate(invalid="ignore"):
+            accuracy = 100 * right / true
+            summary = {
+                "mIoU": _class_mean(iou),
+                "fwIoU": np.nansum(iou * true) / true.sum(),
+                "mACC": _class_mean(accuracy),
+                "pACC": 100 * right.sum() / true.sum(),
+            }
+        for kind, values in (("IoU", iou), ("ACC", accuracy)):
+            summary |= {f"{kind}-{n}": v for n, v in zip(self._names, values, strict=True)}
+        return {name: float(value) for name, value in summary.items()}
+
+    def _iou(self, counts: np.ndarray) -> np.ndarray:
+        right, predicted, true = (counts @ self._pixels[:, kind] for kind in range(3))
+        return np.where(true > 0, 100 * right / np.maximum(predicted + true - right, 1), np.nan)
+
+
+def _class_mean(values: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return np.nansum(values, axis=-1) / np.isfinite(values).sum(axis=-1)
+
+
+class SemSegScoring(Scoring):
+    tuning_measure = Measure("sem_seg", "mIoU", "mIoU", "scores")
+    measures = (tuning_measure,)
+
+    def __init__(self, cfg: CfgNode, data: EvaluationSet) -> None:
+        super().__init__(cfg, data)
+        self._records = {record["image_id"]: record for record in data.labelled}
+        self._last_truth: tuple[Any, np.ndarray] | None = None
+
+    def collect(self, output: dict[str, Any], inputs: dict[str, Any]) -> list[Result]:
+        return [self.count(_labels(output, inputs), inputs["image_id"])]
+
+    def count(self, predicted: np.ndarray, image_id: Any) -> Result:
+        if image_id not in self._records:
+            return {"image_id": image_id}
+        num_classes, record = len(self.data.classes), self._records[image_id]
+        # A comparison asks about one image many times in a row.
+        if self._last_truth is None or self._last_truth[0] != image_id:
+            truth = read_labels(record["sem_seg_file_name"], num_classes, record["ignore_label"])
+            self._last_truth = image_id, truth
+        pixels = count_pixels(predicted, self._last_truth[1], num_classes)
+        return {"image_id": image_id, "pixels": pixels}
+
+    def scores(
+        self, results: list[Result], measure: Measure, *, details: bool = True
+    ) -> SemSegScores:
+        by_image = {result["image_id"]: result for result in results}
+        pixels = np.stack([by_image[image_id]["pixels"] for image_id in self._records])
+        return SemSegScores(pixels, self.data.classes.names)
+
+    def evaluator(self, output_dir: str) -> "SemSegEvaluator":
+        return SemSegEvaluator(self, Path(output_dir))
+
+
+def _labels(output: dict[str, Any], inputs: dict[str, Any]) -> np.ndarray:
+    return labels_at(output["sem_seg"], inputs["height"], inputs["width"]).cpu().numpy()
+
+
+class SemSegEvaluator(GatheringEvaluator):
+    """Detectron2's own crashes on NumPy 2, and its versions define mIoU differently."""
+
+    def __init__(self, scoring: SemSegScoring, output_dir: Path) -> None:
+        self._scoring, self._output_dir = scoring, output_dir
+
+    def process(self, inputs: list[dict], outputs: list[dict]) -> None:
+        for one, output in zip(inputs, outputs, strict=True):
+            labels = _labels(output, one)
+            regions = [
+                {
+                    "file_name": one["file_name"],
+                    "category_id": label,
+                    "segmentation": encode_mask(labels == label),
+                }
+                for label in np.bincount(labels.ravel()).nonzero()[0].tolist()
+            ]
+            self.results.append(
+                {**self._scoring.count(labels, one["image_id"]), "regions": regions}
+            )
+
+    def summarize(self, results: list[Result]) -> dict[str, Any]:
+        self._output_dir.mkdir(parents=True, exist_ok=True)
+        regions = [region for result in results for region in result["regions"]]
+        (self._output_dir / "sem_seg_predictions.json").write_text(json.dumps(regions))
+        if not self._scoring.data.labelled:
+            return {}
+        summary = self._scoring.scores(results, self._scoring.tuning_measure).summary()
+        torch.save(summary, self._output_dir / "sem_seg_evaluation.pth")
+        return {"sem_seg": summary}

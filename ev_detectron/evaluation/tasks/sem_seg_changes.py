@@ -1,0 +1,86 @@
+"""One image's label map: as annotations, as a PNG, in words and as a picture."""
+
+from typing import Any
+
+import numpy as np
+import pycocotools.mask as mask_util
+from detectron2.utils.visualizer import Visualizer
+from PIL import Image
+
+from ...modeling.label_maps import labels_at
+from .base import Presenter, Result
+from .sem_seg import encode_mask
+
+_NOTABLE_SHARE = 0.002
+
+
+def _palette() -> np.ndarray:
+    """PASCAL VOC's 256 colours: an index's bits are dealt out to the channels, from the top."""
+    bits = np.arange(256)[:, None, None] >> np.arange(9).reshape(3, 3) & 1
+    return (bits << np.array([[7], [6], [5]])).sum(axis=1).astype(np.uint8)
+
+
+class SemSegPresenter(Presenter):
+    output = quick_output = "scores"
+    writes_label_maps = True
+    unchanged = "no class gained or lost a notable area"
+
+    def export(
+        self, output: dict[str, Any], image: dict[str, Any]
+    ) -> tuple[list[Result], Image.Image]:
+        """An annotation for each class but the background, scored by its mean probability."""
+        labels = labels_at(output["sem_seg"], image["height"], image["width"]).cpu().numpy()
+        probabilities, winners = output["sem_seg"].softmax(dim=0).max(dim=0)
+        annotations = []
+        for label in self._foreground(labels):
+            mask, own = encode_mask(labels == label), probabilities[winners == label]
+            annotations.append(
+                {
+                    "image_id": image["image_id"],
+                    "category_id": label,
+                    "bbox": mask_util.toBbox(mask).tolist(),
+                    # A class can win only between the pixels that the model scored.
+                    "score": own.mean().item() if len(own) else 0.0,
+                    "segmentation": mask,
+                }
+            )
+        if len(self.classes) > 256:
+            return annotations, Image.fromarray(labels.astype(np.uint16))
+        label_map = Image.fromarray(labels.astype(np.uint8))
+        label_map.putpalette(_palette().tobytes())
+        return annotations, label_map
+
+    def describe_changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+        """A line for each class whose share of the image changed."""
+        old, new = (self._shares(output) for output in (before, after))
+        lines = []
+        for label in np.argsort(-abs(new - old)).tolist():
+            was, now = old[label], new[label]
+            if abs(now - was) >= _NOTABLE_SHARE and label not in self.classes.background:
+                verb = (
+                    ("grew" if was else "added") if now > was else ("shrank" if now else "removed")
+                )
+                lines.append(f"{verb} {self.classes.names[label]}: {was:.1%} -> {now:.1%}")
+        return lines
+
+    def draw(self, photo: np.ndarray, output: dict[str, Any]) -> np.ndarray:
+        labels = labels_at(output["sem_seg"], *photo.shape[:2]).cpu().numpy()
+        visualizer = Visualizer(photo)
+        for label in self._foreground(labels):
+            mask = labels == label
+            visualizer.draw_binary_mask(
+                mask.astype(np.uint8),
+                color=self.color(label),
+                edge_color="white",
+                text=self.drawable_name(label) if mask.mean() >= _NOTABLE_SHARE else None,
+                alpha=0.5,
+            )
+        return visualizer.get_output().get_image()
+
+    def _foreground(self, labels: np.ndarray) -> list[int]:
+        present = np.bincount(labels.ravel()).nonzero()[0].tolist()
+        return [label for label in present if label not in self.classes.background]
+
+    def _shares(self, output: dict[str, Any]) -> np.ndarray:
+        labels = output["sem_seg"].max(dim=0).indices.flatten().cpu().numpy()
+        return np.bincount(labels, minlength=len(self.classes)) / len(labels)

@@ -1,0 +1,199 @@
+"""Show, Attend and Tell as the primary task, with evidence heads."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone
+from detectron2.structures import ImageList
+from torch import Tensor, nn
+
+from ..errors import InputError
+from ..evidence import Evidence
+from .backbone_stages import backbone_stages
+from .fusion import without_evidence
+from .graph import Stage
+from .grid import choose_grid, pool_grid, unpadded
+from .heads import CaptionHead, EvidenceHeads, build_evidence_heads
+from .protocol import EvidenceModel
+
+
+class ClassNeck(nn.Module):
+    """Scores each class, and adds an embedding of the likely ones to every cell of the grid.
+
+    The decoder then depends on the very scores that a tag head on "presence" moves.
+    """
+
+    def __init__(self, *, channels: int, num_classes: int, dim: int, dropout: float) -> None:
+        super().__init__()
+        self.dropout = nn.Dropout2d(dropout)
+        self.classifier = nn.Linear(channels, num_classes)
+        self.projection = nn.Conv2d(channels, dim, 1)
+        self.class_embedding = nn.Linear(num_classes, dim, bias=False)
+        nn.init.normal_(self.classifier.weight, std=0.01)
+        # Most classes are absent from most images.
+        nn.init.constant_(self.classifier.bias, -4.0)
+        nn.init.normal_(self.class_embedding.weight, std=0.5)
+
+    def stages(self, feature: str, pooled: str) -> list[Stage]:
+        return [
+            Stage(["images", feature], "presence", self._presence, [self.classifier]),
+            Stage(
+                [pooled, "presence"], "grid", self._grid, [self.projection, self.class_embedding]
+            ),
+        ]
+
+    def _presence(self, images: ImageList, feature: Tensor) -> Tensor:
+        by_cell = (
+            self.classifier(one.flatten(1).T).float()
+            for one in unpadded(images, self.dropout(feature))
+        )
+        return torch.stack([one.logsumexp(dim=0) - math.log(len(one)) for one in by_cell])
+
+    def _grid(self, pooled: Tensor, presence: Tensor) -> Tensor:
+        classes = self.class_embedding(presence.sigmoid())
+        return self.projection(self.dropout(pooled)) + classes[..., None, None]
+
+
+@META_ARCH_REGISTRY.register()
+class EvidenceCaptioner(EvidenceModel):
+    """A backbone, and the caption head's decoder on it. z is "grid", which that attends to."""
+
+    task = "caption"
+    pixel_mean: Tensor
+    pixel_std: Tensor
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        backbone: Backbone,
+        captioner: CaptionHead,
+        evidence_heads: EvidenceHeads,
+        num_classes: int,
+        pixel_mean: Sequence[float],
+        pixel_std: Sequence[float],
+        grid_feature: str,
+        grid_size: int = 14,
+        neck: ClassNeck | None = None,
+        beam_width: int = 3,
+        class_names: Sequence[str] = (),
+        input_format: str | None = None,
+    ) -> None:
+        """
+        Args:
+            num_classes: how many classes tags can name.
+            neck: comes between the pooled map and "grid", and offers "presence" too.
+            grid_feature, grid_size, class_names, input_format: as for `EvidenceRCNN`.
+        """
+        super().__init__()
+        heads = [captioner, *evidence_heads.values()]
+        if any(isinstance(head, CaptionHead) for head in heads[1:]):
+            raise InputError(
+                "A captioner takes no captions as evidence. Remove it from EVIDENCE.HEADS."
+            )
+        if not neck and any(head.in_feature == "presence" for head in heads):
+            raise InputError(
+                "A captioner has 'presence' only with MODEL.CAPTIONER.NECK_DIM above 0."
+            )
+        if beam_width < 1:
+            raise InputError("MODEL.CAPTIONER.BEAM_WIDTH must be 1 or more.")
+        self.backbone, self.neck, self.captioner = backbone, neck, captioner
+        self.init_evidence(num_classes, evidence_heads, class_names)
+        self.belief_sets = []
+        self.latent_features = ["presence", "grid"] if neck else ["grid"]
+        self.grid_feature, self.grid_size = grid_feature, grid_size
+        self.beam_width = beam_width
+        self.input_format = input_format
+        for name, values in (("pixel_mean", pixel_mean), ("pixel_std", pixel_std)):
+            self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        if cfg.EVIDENCE.MULTIMODAL.INPUT:
+            raise InputError("EVIDENCE.MULTIMODAL is for EvidenceRCNN and EvidenceDeepLab.")
+        options, backbone = cfg.MODEL.CAPTIONER, build_backbone(cfg)
+        maps = backbone.output_shape()
+        grid_feature, grid = choose_grid(cfg, maps, default=list(maps)[-1])
+        neck = None
+        if options.NECK_DIM:
+            neck = ClassNeck(
+                channels=grid.channels,
+                num_classes=options.NUM_CLASSES,
+                dim=options.NECK_DIM,
+                dropout=options.NECK_DROPOUT,
+            )
+            grid = ShapeSpec(options.NECK_DIM, grid.height, grid.width)
+        head_inputs = {"grid": grid, "presence": ShapeSpec(options.NUM_CLASSES)}
+        return {
+            "backbone": backbone,
+            "captioner": CaptionHead(cfg, head_inputs),
+            "evidence_heads": build_evidence_heads(cfg, head_inputs),
+            "num_classes": options.NUM_CLASSES,
+            "pixel_mean": cfg.MODEL.PIXEL_MEAN,
+            "pixel_std": cfg.MODEL.PIXEL_STD,
+            "grid_feature": grid_feature,
+            "grid_size": grid.height,
+            "neck": neck,
+            "beam_width": options.BEAM_WIDTH,
+            "class_names": cfg.EVIDENCE.CLASS_NAMES,
+            "input_format": cfg.INPUT.FORMAT,
+        }
+
+    def forward(
+        self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
+    ) -> Any:
+        """
+        Args:
+            batched_inputs: dicts with "image", (C, H, W). In training, each also has "captions" to
+                learn from, "evidence" or both.
+            known: see `losses`.
+
+        Returns:
+            In training, `loss_caption` and `loss_<name>` for each head. Otherwise, for each image,
+            its plain "caption", and that caption's "log_probability".
+        """
+        if self.training:
+            return self.losses(batched_inputs, known)
+        return self.activations(without_evidence(batched_inputs))["outputs"]
+
+    def prepare(self, training_records: Sequence[dict[str, Any]]) -> None:
+        if self.captioner.vocabulary.is_empty:
+            captions = [Evidence(captions=one.get("references", [])) for one in training_records]
+            if not any(captions):
+                raise InputError("DATASETS.TRAIN has no captions for the captioner to learn from.")
+            self.captioner.prepare(captions, self.classes)
+
+    def losses(
+        self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
+    ) -> dict[str, Tensor]:
+        values = self.activations(batched_inputs, known)
+        captions = (Evidence(captions=one.get("captions", [])) for one in batched_inputs)
+        targets = [self.captioner.target(one, self.classes) for one in captions]
+        # DistributedDataParallel needs a gradient for the trunk from every batch.
+        loss = self.captioner.batch_loss(values, targets) + 0 * values["grid"].sum()
+        return {"loss_caption": loss, **self.head_losses(values)}
+
+    def stages(self) -> list[Stage]:
+        pool = partial(pool_grid, size=self.grid_size)
+        return [
+            Stage(["inputs"], "images", self._preprocess),
+            Stage(["images"], "pixels", lambda images: images.tensor),
+            *backbone_stages(self.backbone, "pixels"),
+            Stage(["images", self.grid_feature], "pooled" if self.neck else "grid", pool),
+            *(self.neck.stages(self.grid_feature, "pooled") if self.neck else []),
+            Stage([self.captioner.in_feature], "outputs", self._describe, [self.captioner]),
+        ]
+
+    def _preprocess(self, inputs: list[dict[str, Any]]) -> ImageList:
+        images = (one["image"].to(self.pixel_mean.device) for one in inputs)
+        normalized = [(image - self.pixel_mean) / self.pixel_std for image in images]
+        return ImageList.from_tensors(normalized, self.backbone.size_divisibility)
+
+    def _describe(self, features: Tensor) -> list[dict[str, Any]]:
+        found = (self.captioner.generate(one, self.beam_width) for one in features)
+        return [{"caption": caption, "log_probability": score} for caption, score in found]

@@ -1,0 +1,275 @@
+"""DeepLabV3 and V3+ with evidence heads."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import META_ARCH_REGISTRY, Backbone, SemanticSegmentor
+from detectron2.modeling.postprocessing import sem_seg_postprocess
+from detectron2.projects.deeplab import DeepLabV3Head, DeepLabV3PlusHead
+from detectron2.structures import ImageList
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..errors import InputError
+from ..evidence import ClassNames
+from .backbone_stages import backbone_stages
+from .fusion import EVIDENCE_INPUT, EvidenceFusion, build_fusion, without_evidence
+from .graph import Activations, Stage
+from .grid import choose_grid, pool_grid, unpadded
+from .heads import EvidenceHeads, build_evidence_heads
+from .label_maps import move_map, pixel_presence
+from .protocol import BeliefSet, EvidenceModel
+from .views import View, build_views, with_suffix
+
+_HEADS = ("DeepLabV3PlusHead", "DeepLabV3Head")
+
+
+@META_ARCH_REGISTRY.register()
+class EvidenceDeepLab(SemanticSegmentor, EvidenceModel):
+    """`SemanticSegmentor` with a DeepLab head, plus `evidence_heads`. Its other keys are stock.
+
+    z is "aspp", the encoder's output. With several views, the steps see only the input's own, and
+    the weights or the change of z that they arrive at serve all of them.
+    """
+
+    task = "sem_seg"
+    # Inherited from Detectron2, which has no type information.
+    backbone: Backbone
+    pixel_mean: Tensor
+    pixel_std: Tensor
+    sem_seg_head: DeepLabV3Head | DeepLabV3PlusHead
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        evidence_heads: EvidenceHeads,
+        class_names: Sequence[str] = (),
+        background_classes: Sequence[str] = ("background",),
+        grid_feature: str = "aspp",
+        grid_size: int = 14,
+        fusion: EvidenceFusion | None = None,
+        views: Sequence[View] = (View(),),
+        loss_stride: int = 1,
+        input_format: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            class_names, grid_feature, grid_size, input_format: as for `EvidenceRCNN`.
+            background_classes: classes of these names are never tagged and never ruled out.
+            fusion: joins evidence to ASPP's output, for the multi-modal baseline.
+            views: the scales and flips whose logits are averaged.
+            loss_stride: the training loss scores one label in this many, down and across.
+            kwargs: `SemanticSegmentor`'s arguments.
+        """
+        super().__init__(**kwargs)
+        self.background_classes = list(background_classes)
+        self.init_evidence(self.sem_seg_head.predictor.out_channels, evidence_heads, class_names)
+        self.fusion = fusion
+        self.views = list(views)
+        self.belief_sets = [
+            BeliefSet(f"logits{suffix}", range(self.num_classes), complete=True)
+            for suffix in dict.fromkeys(["", *(view.suffix for view in views)])
+        ]
+        self.latent_features = ["aspp"]
+        self.grid_feature = grid_feature
+        self.grid_size = grid_size
+        self.loss_stride = loss_stride
+        self.input_format = input_format
+        strides = [shape.stride for shape in self.backbone.output_shape().values()]
+        self._divisibility = math.lcm(self.backbone.size_divisibility or 1, *strides)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        head = cfg.MODEL.SEM_SEG_HEAD
+        if head.NAME not in _HEADS:
+            raise InputError(f"MODEL.SEM_SEG_HEAD.NAME must be one of {_HEADS}, not '{head.NAME}'.")
+        if head.LOSS_STRIDE < 1:
+            raise InputError("MODEL.SEM_SEG_HEAD.LOSS_STRIDE must be 1 or more.")
+        if head.NUM_CLASSES < 2:
+            raise InputError("MODEL.SEM_SEG_HEAD.NUM_CLASSES must be 2 or more, with background.")
+        if head.NAME == "DeepLabV3Head" and head.CONVS_DIM != head.ASPP_CHANNELS:
+            raise InputError("DeepLabV3Head needs MODEL.SEM_SEG_HEAD.CONVS_DIM = ASPP_CHANNELS.")
+        # Told of a crop, ASPP would fix its pooling window and refuse images of other sizes.
+        uncropped = cfg.clone()
+        uncropped.defrost()
+        uncropped.INPUT.CROP.ENABLED = False
+        arguments = super().from_config(uncropped)
+        nn.init.normal_(arguments["sem_seg_head"].predictor.weight, std=head.PREDICTOR_INIT_STD)
+
+        aspp = ShapeSpec(head.ASPP_CHANNELS)
+        maps = {"aspp": aspp, **arguments["backbone"].output_shape()}
+        grid_feature, grid_shape = choose_grid(cfg, maps, default="aspp")
+        head_inputs = {"grid": grid_shape, "presence": ShapeSpec(head.NUM_CLASSES)}
+        return {
+            **arguments,
+            "evidence_heads": build_evidence_heads(cfg, head_inputs),
+            "class_names": cfg.EVIDENCE.CLASS_NAMES,
+            "background_classes": cfg.EVIDENCE.BACKGROUND_CLASSES,
+            "grid_feature": grid_feature,
+            "grid_size": grid_shape.height,
+            "fusion": build_fusion(cfg, {"encoded": aspp}, head.NUM_CLASSES),
+            "views": build_views(cfg),
+            "loss_stride": head.LOSS_STRIDE,
+            "input_format": cfg.INPUT.FORMAT,
+        }
+
+    def set_classes(self, classes: ClassNames, source: str) -> None:
+        # Category ids are the values of the label maps.
+        own = ClassNames(classes.names, range(len(classes)), self.background_classes)
+        super().set_classes(own, source)
+
+    def forward(
+        self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
+    ) -> Any:
+        """
+        Args:
+            batched_inputs: as for `SemanticSegmentor`. In training, each dict has "sem_seg",
+                "evidence" or both, and adds to the losses that it has labels for.
+            known: see `losses`.
+
+        Returns:
+            In training, `loss_sem_seg` and `loss_<name>` for each head. Otherwise, for each image,
+            "sem_seg": its plain logits, (classes, height, width).
+        """
+        if self.training:
+            return self.losses(batched_inputs, known)
+        return self.activations(without_evidence(batched_inputs))["outputs"]
+
+    def losses(
+        self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
+    ) -> dict[str, Tensor]:
+        values = self.activations(batched_inputs, known)
+        losses = self.head_losses(values)
+        segmenter = (module for module in self.children() if module is not self.evidence_heads)
+        if any(p.requires_grad for module in segmenter for p in module.parameters()):
+            losses["loss_sem_seg"] = self._pixel_loss(values)
+        return losses
+
+    def _pixel_loss(self, values: Activations) -> Tensor:
+        head, inputs, logits = self.sem_seg_head, values["inputs"], values["logits"]
+        labels = {row: one["sem_seg"] for row, one in enumerate(inputs) if "sem_seg" in one}
+        rows = [row for row in labels if (labels[row] != head.ignore_value).any()]
+        if not rows:
+            # Cross-entropy over no pixel is NaN, and every process must reach every parameter.
+            return 0 * logits.sum()
+        padded = values["images"].tensor.shape[-2:]
+        targets = logits.new_full((len(rows), 1, *padded), head.ignore_value)
+        for target, row in zip(targets, rows, strict=True):
+            target[0, : labels[row].shape[0], : labels[row].shape[1]] = labels[row]
+        size = [max(1, side // self.loss_stride) for side in padded]
+        targets = F.interpolate(targets, size, mode="nearest-exact")[:, 0].long()
+        logits = F.interpolate(logits[rows], size, mode="bilinear").contiguous()
+        return head.loss_weight * head.loss(logits, targets)
+
+    def stages(self) -> list[Stage]:
+        encoder, decoder = self._encoder_stages(), self._decoder_stages()
+        stages = [
+            Stage(["inputs"], "images", partial(self._preprocess, View())),
+            *encoder,
+            Stage(["unmoved_aspp"], "aspp", lambda z: z),
+            *decoder,
+            Stage(["images", self.grid_feature], "grid", partial(pool_grid, size=self.grid_size)),
+            Stage(["images", "logits"], "presence", self._presence),
+        ]
+        for view in self.views:
+            if suffix := view.suffix:
+                reads = [
+                    "images",
+                    "unmoved_aspp",
+                    "aspp",
+                    f"images{suffix}",
+                    f"unmoved_aspp{suffix}",
+                ]
+                stages += [
+                    Stage(["inputs"], f"images{suffix}", partial(self._preprocess, view)),
+                    *with_suffix(encoder, suffix, shared=[EVIDENCE_INPUT]),
+                    Stage(reads, f"aspp{suffix}", partial(_moved_alike, view)),
+                    *with_suffix(decoder, suffix, shared=[]),
+                ]
+        by_view = [name + view.suffix for view in self.views for name in ("images", "logits")]
+        return [
+            *stages,
+            Stage(["images", *by_view], "scores", self._mean_logits),
+            Stage(["inputs", "scores"], "outputs", _at_output_size),
+        ]
+
+    def _encoder_stages(self) -> list[Stage]:
+        head, top = self.sem_seg_head, self.sem_seg_head.in_features[-1]
+        aspp = head.aspp if isinstance(head, DeepLabV3Head) else head.decoder[top]["project_conv"]
+        fusion = self.fusion
+        return [
+            Stage(["images"], "pixels", lambda images: images.tensor),
+            *backbone_stages(self.backbone, "pixels"),
+            Stage([top], "encoded" if fusion else "unmoved_aspp", aspp, [aspp]),
+            *(fusion.stages({"encoded": "unmoved_aspp"}, self.classes) if fusion else []),
+        ]
+
+    def _decoder_stages(self) -> list[Stage]:
+        head, stages, previous = self.sem_seg_head, [], "aspp"
+        for name in head.in_features[-2::-1]:
+            level = head.decoder[name]
+            stages.append(
+                Stage([previous, name], f"decoded_{name}", partial(_join, level), [level])
+            )
+            previous = f"decoded_{name}"
+        classify = Stage(
+            [previous], "logits", lambda z: head.predictor(z).float(), [head.predictor]
+        )
+        return [*stages, classify]
+
+    def _preprocess(self, view: View, inputs: list[dict[str, Any]]) -> ImageList:
+        images = (view.of(one["image"].to(self.device)) for one in inputs)
+        normalized = [(image - self.pixel_mean) / self.pixel_std for image in images]
+        return ImageList.from_tensors(normalized, self._divisibility)
+
+    def _presence(self, images: ImageList, logits: Tensor) -> Tensor:
+        maps = unpadded(images, logits)
+        return torch.stack([pixel_presence(one, own_gradient=not self.training) for one in maps])
+
+    def _mean_logits(self, images: ImageList, *by_view: Any) -> list[dict]:
+        """Logits for each pixel of the input image."""
+        scores = []
+        for row, size in enumerate(images.image_sizes):
+            maps = (
+                move_map(logits[row], own, row, size, flip=view.flip)
+                for view, own, logits in zip(self.views, by_view[::2], by_view[1::2], strict=True)
+            )
+            total = sum(maps, next(maps))
+            scores.append({"sem_seg": total / len(self.views) if self.views[1:] else total})
+        return scores
+
+
+def _join(level: nn.ModuleDict, coarse: Tensor, fine: Tensor) -> Tensor:
+    """One level of the V3+ decoder."""
+    fine = level["project_conv"](fine)
+    coarse = F.interpolate(coarse, fine.shape[-2:], mode="bilinear")
+    return level["fuse_conv"](torch.cat([fine, coarse], dim=1))
+
+
+def _moved_alike(
+    view: View, images: ImageList, unmoved: Tensor, moved: Tensor, own_images: ImageList, z: Tensor
+) -> Tensor:
+    """A view's z, plus the change that a method made to the z of the input's own view."""
+    if moved is unmoved:
+        return z
+    z = z.clone()
+    for change, own in zip(unpadded(images, moved - unmoved), unpadded(own_images, z), strict=True):
+        change = F.interpolate(change[None], own.shape[-2:], mode="bilinear")[0]
+        own += change.flip(-1) if view.flip else change
+    return z
+
+
+def _at_output_size(inputs: list[dict], scores: list[dict]) -> list[dict]:
+    outputs = []
+    for record, scored in zip(inputs, scores, strict=True):
+        height, width = size = scored["sem_seg"].shape[-2:]
+        output_size = record.get("height", height), record.get("width", width)
+        outputs.append({"sem_seg": sem_seg_postprocess(scored["sem_seg"], size, *output_size)})
+    return outputs

@@ -1,0 +1,61 @@
+"""Operations on one image's class logits, (classes, height, width)."""
+
+from collections.abc import Sequence
+
+import torch
+from detectron2.structures import ImageList
+from torch import Tensor
+from torch.nn import functional as F
+
+_PRESENCE_CELLS = 4
+# All the logits of a large photo would take gigabytes, so they are resized this many at a time.
+_RESIZED_VALUES = 50_000_000
+
+
+def pixel_presence(logits: Tensor, *, own_gradient: bool) -> Tensor:
+    """(classes,): each class's lead over its strongest rival, averaged over its best few cells.
+
+    Args:
+        own_gradient: keep the gradient from the rivals, so that evidence about one class does not
+            shift the others. Training needs the true gradient.
+    """
+    cells = logits.flatten(1)
+    (first, second), (winner, _) = (cells.detach() if own_gradient else cells).topk(2, dim=0)
+    wins = torch.arange(len(cells), device=cells.device)[:, None] == winner
+    leads = cells - torch.where(wins, second, first)
+    return leads.topk(min(_PRESENCE_CELLS, leads.shape[1]), dim=1).values.mean(dim=1)
+
+
+def move_map(
+    logits: Tensor, images: ImageList, row: int, size: Sequence[int], *, flip: bool
+) -> Tensor:
+    """The logits of one of the padded `images`, for each pixel of that image at another size."""
+    scales = [
+        # The margin keeps rounding from costing the last row or column.
+        padded / cells * wanted / own * (1 + 1e-9)
+        for padded, cells, wanted, own in zip(
+            images.tensor.shape[-2:], logits.shape[-2:], size, images.image_sizes[row], strict=True
+        )
+    ]
+    resized = F.interpolate(_channels_last(logits), scale_factor=scales, mode="bilinear")
+    resized = resized[0, :, : size[0], : size[1]]
+    return resized.flip(-1) if flip else resized
+
+
+def labels_at(logits: Tensor, height: int, width: int) -> Tensor:
+    """The class of each pixel at this size."""
+    chunk = max(1, _RESIZED_VALUES // (height * width))
+    for start in range(0, len(logits), chunk):
+        part = _channels_last(logits[start : start + chunk])
+        values, indices = F.interpolate(part, (height, width), mode="bilinear")[0].max(dim=0)
+        if start == 0:
+            best, labels = values, indices
+        else:
+            labels = torch.where(values > best, start + indices, labels)
+            best = best.maximum(values)
+    return labels
+
+
+def _channels_last(logits: Tensor) -> Tensor:
+    """A batch of one, in the layout that a CPU resizes and reduces quickly."""
+    return logits[None].contiguous(memory_format=torch.channels_last)
