@@ -87,6 +87,8 @@ def add_evidence_config(cfg: CN) -> None:
     # Frozen features to keep in memory for each augmented image, up to CACHE_GB a process.
     ev.TRAIN.CACHE_FEATURES = []
     ev.TRAIN.CACHE_GB = 8.0
+    # Above 0, label maps train on a random square of so many pixels, cut from the cached features.
+    ev.TRAIN.CACHE_CROP = 0
 
     # --- The evidence of DATASETS.TEST
     ev.TEST = CN()
@@ -107,20 +109,31 @@ def _add_model_keys(model: CN) -> None:
     model.SEM_SEG_HEAD.LOSS_STRIDE = 1
     # From Detectron2's 0.001, a short AdamW schedule never learns to tell the classes apart.
     model.SEM_SEG_HEAD.PREDICTOR_INIT_STD = 0.1
+    # The share of the backbone's channels that the head loses in training.
+    model.SEM_SEG_HEAD.INPUT_DROPOUT = 0.0
+    # A pixel weighs its class's share of the batch to the power of minus this. mIoU counts a rare
+    # class as much as a common one.
+    model.SEM_SEG_HEAD.CLASS_BALANCE = 0.0
 
     # build_dinov2_backbone. Its outputs "early" and "late" each join these blocks, counted from 1.
     model.DINOV2 = CN()
     model.DINOV2.SIZE = "small"
     model.DINOV2.EARLY_BLOCKS = [6]
     model.DINOV2.LATE_BLOCKS = [12]
+    # "late" averages squares of so many patches a side.
+    model.DINOV2.LATE_POOLING = 1
 
     model.CAPTIONER = CN()
     # The classes that tags can name.
     model.CAPTIONER.NUM_CLASSES = 80
     model.CAPTIONER.BEAM_WIDTH = 3
+    # Repeat no pair of words, which keeps a weak decoder from "a cat on a cat on a cat".
+    model.CAPTIONER.DISTINCT_PAIRS = False
     # Above 0, a neck of so many channels scores the classes, and tells the decoder of them.
     model.CAPTIONER.NECK_DIM = 0
     model.CAPTIONER.NECK_DROPOUT = 0.2
+    # The share of training images for which the neck passes on the true tags, not its own scores.
+    model.CAPTIONER.TAG_FORCING = 0.0
 
 
 def _gradient_steps(*, learning_rate: float, l2_weight: float) -> CN:

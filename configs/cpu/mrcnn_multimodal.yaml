@@ -1,7 +1,11 @@
-# The multi-modal baseline, on the budget of mrcnn_heads_only.yaml: the same detector stays frozen,
-# and the layers that join a caption's embedding to its features see as many batches as the heads.
+# The multi-modal baseline of mrcnn_heads_only.yaml. The ready model's detector stays frozen, and
+# the layers that join a caption's embedding to its features train for as many steps as the heads.
 _BASE_: mrcnn_heads_only.yaml
+MODEL:
+  WEIGHTS: ev://weights/mrcnn-coco.safetensors
 SOLVER:
+  # Each image passes through the detector's heads. Even at 4, this outlasts the heads' training.
+  IMS_PER_BATCH: 4
   BASE_LR: 0.0003
 EVIDENCE:
   HEADS: []

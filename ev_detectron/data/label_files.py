@@ -46,6 +46,8 @@ def read_lines(path: str | os.PathLike[str]) -> list[str]:
         text = Path(path).read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    if not text.strip():
+        raise InputError(f"{path} is empty.")
     return [line.strip() for line in text.splitlines() if line.strip()]
 
 

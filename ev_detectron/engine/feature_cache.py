@@ -1,5 +1,6 @@
 """Keeping frozen features in memory, so that training runs the frozen layers once a view."""
 
+import copy
 import hashlib
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from ..errors import InputError
 from ..modeling import Activations, EvidenceModel
 from ..modeling.fusion import EVIDENCE_INPUT
 from ..modeling.parameters import eval_mode
+from .feature_crops import FeatureCropper
 
 
 class _Packed:
@@ -24,6 +26,11 @@ class _Packed:
             self.scale = (feature.abs().amax(dim=(0, 1)).clamp(min=1e-6) / 127).cpu()
             feature = (feature.cpu() / self.scale).round_().to(torch.int8).contiguous()
         self.values = feature.cpu()
+
+    def cut(self, cells: tuple[slice, ...]) -> "_Packed":
+        part = copy.copy(self)
+        part.values = self.values[cells]
+        return part
 
 
 def _collate(features: list[_Packed], device: torch.device) -> Tensor:
@@ -44,7 +51,9 @@ class FeatureCache:
     A miss gives the same numbers as a hit, so neither the size limit nor a resume changes training.
     """
 
-    def __init__(self, model: EvidenceModel, names: Sequence[str], gigabytes: float) -> None:
+    def __init__(
+        self, model: EvidenceModel, names: Sequence[str], gigabytes: float, crop_size: int = 0
+    ) -> None:
         self._model, self._graph, self._names = model, model.graph(), list(names)
         trained = [name for name, value in model.named_parameters() if value.requires_grad]
         changing = self._graph.downstream([EVIDENCE_INPUT], trained)
@@ -54,14 +63,24 @@ class FeatureCache:
                     f"EVIDENCE.TRAIN.CACHE_FEATURES: '{name}' is not a frozen feature. Freeze the "
                     "layers before it with MODEL.BACKBONE.FREEZE_AT or EVIDENCE.TRAIN.FROZEN."
                 )
+        self._cropper = FeatureCropper(model, names, crop_size) if crop_size else None
         self._free_bytes = gigabytes * 2**30
         self._entries: dict[tuple, dict[str, _Packed]] = {}
 
-    def __call__(self, batched_inputs: list[dict[str, Any]]) -> dict[str, Tensor]:
-        """The batch's features by name, padded with zeros."""
-        entries = [self._entry(inputs["image"]) for inputs in batched_inputs]
+    def __call__(
+        self, batched_inputs: list[dict[str, Any]]
+    ) -> tuple[list[dict[str, Any]], dict[str, Tensor]]:
+        """The batch, after any crop, and its features by name, padded with zeros."""
+        batch, entries = [], []
+        for inputs in batched_inputs:
+            entry = self._entry(inputs["image"])
+            if self._cropper and "sem_seg" in inputs:
+                inputs, cells = self._cropper(inputs)
+                entry = {name: packed.cut(cells[name]) for name, packed in entry.items()}
+            batch.append(inputs)
+            entries.append(entry)
         device = self._graph.device
-        return {name: _collate([entry[name] for entry in entries], device) for name in self._names}
+        return batch, {name: _collate([e[name] for e in entries], device) for name in self._names}
 
     def _entry(self, image: Tensor) -> dict[str, _Packed]:
         key = (image.shape, hashlib.sha256(image.contiguous().numpy().data).digest())

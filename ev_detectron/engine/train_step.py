@@ -39,7 +39,7 @@ class TrainStep(SimpleTrainer):
         # Seeding each step leaves no generator state to save, and none for evaluation to disturb.
         torch.manual_seed(derive_seed(self.data_loader.seed, comm.get_rank(), self.iter, 1))
         with self._autocast:
-            losses = self.model(batch, self._cache(batch) if self._cache else None)
+            losses = self.model(*self._cache(batch)) if self._cache else self.model(batch)
         self.optimizer.zero_grad()
         self._scaler.scale(torch.stack([loss.float() for loss in losses.values()]).sum()).backward()
         self._write_metrics(losses, data_time)

@@ -93,14 +93,18 @@ class EvidenceTrainer(DefaultTrainer):
 
         seed = cfg.SEED if cfg.SEED >= 0 else int(comm.shared_random_seed())
         batches = TrainBatches(cfg, self._records, self.build_train_mapper(cfg, model), seed)
-        cached = options.CACHE_FEATURES
+        cache = None
+        if options.CACHE_FEATURES or options.CACHE_CROP:
+            cache = FeatureCache(
+                model, options.CACHE_FEATURES, options.CACHE_GB, options.CACHE_CROP
+            )
         device_ids = [comm.get_local_rank()] if on_gpu else None
         step = TrainStep(
             create_ddp_model(model, broadcast_buffers=False, device_ids=device_ids),
             batches,
             self.build_optimizer(cfg, model),
             mixed_precision=cfg.SOLVER.AMP.ENABLED and (on_gpu or _cpu_has_bfloat16()),
-            cache=FeatureCache(model, cached, options.CACHE_GB) if cached else None,
+            cache=cache,
         )
         for module in model.modules():
             # A frozen layer's running statistics are frozen with it.

@@ -1,6 +1,5 @@
 """Show, Attend and Tell as the primary task, with evidence heads."""
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -10,53 +9,17 @@ from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone
 from detectron2.structures import ImageList
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..errors import InputError
 from ..evidence import Evidence
 from .backbone_stages import backbone_stages
+from .class_neck import ClassNeck
 from .fusion import without_evidence
 from .graph import Stage
-from .grid import choose_grid, pool_grid, unpadded
+from .grid import choose_grid, pool_grid
 from .heads import CaptionHead, EvidenceHeads, build_evidence_heads
-from .protocol import EvidenceModel
-
-
-class ClassNeck(nn.Module):
-    """Scores each class, and adds an embedding of the likely ones to every cell of the grid.
-
-    The decoder then depends on the very scores that a tag head on "presence" moves.
-    """
-
-    def __init__(self, *, channels: int, num_classes: int, dim: int, dropout: float) -> None:
-        super().__init__()
-        self.dropout = nn.Dropout2d(dropout)
-        self.classifier = nn.Linear(channels, num_classes)
-        self.projection = nn.Conv2d(channels, dim, 1)
-        self.class_embedding = nn.Linear(num_classes, dim, bias=False)
-        nn.init.normal_(self.classifier.weight, std=0.01)
-        # Most classes are absent from most images.
-        nn.init.constant_(self.classifier.bias, -4.0)
-        nn.init.normal_(self.class_embedding.weight, std=0.5)
-
-    def stages(self, feature: str, pooled: str) -> list[Stage]:
-        return [
-            Stage(["images", feature], "presence", self._presence, [self.classifier]),
-            Stage(
-                [pooled, "presence"], "grid", self._grid, [self.projection, self.class_embedding]
-            ),
-        ]
-
-    def _presence(self, images: ImageList, feature: Tensor) -> Tensor:
-        by_cell = (
-            self.classifier(one.flatten(1).T).float()
-            for one in unpadded(images, self.dropout(feature))
-        )
-        return torch.stack([one.logsumexp(dim=0) - math.log(len(one)) for one in by_cell])
-
-    def _grid(self, pooled: Tensor, presence: Tensor) -> Tensor:
-        classes = self.class_embedding(presence.sigmoid())
-        return self.projection(self.dropout(pooled)) + classes[..., None, None]
+from .protocol import BeliefSet, EvidenceModel
 
 
 @META_ARCH_REGISTRY.register()
@@ -81,6 +44,7 @@ class EvidenceCaptioner(EvidenceModel):
         grid_size: int = 14,
         neck: ClassNeck | None = None,
         beam_width: int = 3,
+        distinct_pairs: bool = False,
         class_names: Sequence[str] = (),
         input_format: str | None = None,
     ) -> None:
@@ -88,6 +52,7 @@ class EvidenceCaptioner(EvidenceModel):
         Args:
             num_classes: how many classes tags can name.
             neck: comes between the pooled map and "grid", and offers "presence" too.
+            distinct_pairs: whether a caption may not repeat a pair of words.
             grid_feature, grid_size, class_names, input_format: as for `EvidenceRCNN`.
         """
         super().__init__()
@@ -100,14 +65,16 @@ class EvidenceCaptioner(EvidenceModel):
             raise InputError(
                 "A captioner has 'presence' only with MODEL.CAPTIONER.NECK_DIM above 0."
             )
+        if neck and neck.tag_forcing and all(head.in_feature != "presence" for head in heads[1:]):
+            raise InputError("MODEL.CAPTIONER.TAG_FORCING needs a tag head on 'presence'.")
         if beam_width < 1:
             raise InputError("MODEL.CAPTIONER.BEAM_WIDTH must be 1 or more.")
         self.backbone, self.neck, self.captioner = backbone, neck, captioner
         self.init_evidence(num_classes, evidence_heads, class_names)
-        self.belief_sets = []
+        self.belief_sets = [BeliefSet("presence", range(num_classes))] if neck else []
         self.latent_features = ["presence", "grid"] if neck else ["grid"]
         self.grid_feature, self.grid_size = grid_feature, grid_size
-        self.beam_width = beam_width
+        self.beam_width, self.distinct_pairs = beam_width, distinct_pairs
         self.input_format = input_format
         for name, values in (("pixel_mean", pixel_mean), ("pixel_std", pixel_std)):
             self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
@@ -126,6 +93,7 @@ class EvidenceCaptioner(EvidenceModel):
                 num_classes=options.NUM_CLASSES,
                 dim=options.NECK_DIM,
                 dropout=options.NECK_DROPOUT,
+                tag_forcing=options.TAG_FORCING,
             )
             grid = ShapeSpec(options.NECK_DIM, grid.height, grid.width)
         head_inputs = {"grid": grid, "presence": ShapeSpec(options.NUM_CLASSES)}
@@ -140,6 +108,7 @@ class EvidenceCaptioner(EvidenceModel):
             "grid_size": grid.height,
             "neck": neck,
             "beam_width": options.BEAM_WIDTH,
+            "distinct_pairs": options.DISTINCT_PAIRS,
             "class_names": cfg.EVIDENCE.CLASS_NAMES,
             "input_format": cfg.INPUT.FORMAT,
         }
@@ -172,10 +141,14 @@ class EvidenceCaptioner(EvidenceModel):
         self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
     ) -> dict[str, Tensor]:
         values = self.activations(batched_inputs, known)
+        if self.neck:
+            evidence = (Evidence.parse(one.get("evidence")) for one in batched_inputs)
+            values = self.neck.with_tags(values, [self.classes.resolve(one) for one in evidence])
         captions = (Evidence(captions=one.get("captions", [])) for one in batched_inputs)
         targets = [self.captioner.target(one, self.classes) for one in captions]
         # DistributedDataParallel needs a gradient for the trunk from every batch.
-        loss = self.captioner.batch_loss(values, targets) + 0 * values["grid"].sum()
+        reached = 0 * sum(values[name].sum() for name in self.latent_features)
+        loss = self.captioner.batch_loss(values, targets) + reached
         return {"loss_caption": loss, **self.head_losses(values)}
 
     def stages(self) -> list[Stage]:
@@ -185,7 +158,7 @@ class EvidenceCaptioner(EvidenceModel):
             Stage(["images"], "pixels", lambda images: images.tensor),
             *backbone_stages(self.backbone, "pixels"),
             Stage(["images", self.grid_feature], "pooled" if self.neck else "grid", pool),
-            *(self.neck.stages(self.grid_feature, "pooled") if self.neck else []),
+            *(self.neck.stages() if self.neck else []),
             Stage([self.captioner.in_feature], "outputs", self._describe, [self.captioner]),
         ]
 
@@ -195,5 +168,7 @@ class EvidenceCaptioner(EvidenceModel):
         return ImageList.from_tensors(normalized, self.backbone.size_divisibility)
 
     def _describe(self, features: Tensor) -> list[dict[str, Any]]:
-        found = (self.captioner.generate(one, self.beam_width) for one in features)
+        found = (
+            self.captioner.generate(one, self.beam_width, self.distinct_pairs) for one in features
+        )
         return [{"caption": caption, "log_probability": score} for caption, score in found]

@@ -22,7 +22,7 @@ from .fusion import EVIDENCE_INPUT, EvidenceFusion, build_fusion, without_eviden
 from .graph import Activations, Stage
 from .grid import choose_grid, pool_grid, unpadded
 from .heads import EvidenceHeads, build_evidence_heads
-from .label_maps import move_map, pixel_presence
+from .label_maps import balanced_cross_entropy, move_map, pixel_presence
 from .protocol import BeliefSet, EvidenceModel
 from .views import View, build_views, with_suffix
 
@@ -56,6 +56,8 @@ class EvidenceDeepLab(SemanticSegmentor, EvidenceModel):
         fusion: EvidenceFusion | None = None,
         views: Sequence[View] = (View(),),
         loss_stride: int = 1,
+        class_balance: float = 0.0,
+        input_dropout: float = 0.0,
         input_format: str | None = None,
         **kwargs: Any,
     ) -> None:
@@ -66,6 +68,8 @@ class EvidenceDeepLab(SemanticSegmentor, EvidenceModel):
             fusion: joins evidence to ASPP's output, for the multi-modal baseline.
             views: the scales and flips whose logits are averaged.
             loss_stride: the training loss scores one label in this many, down and across.
+            class_balance: the exponent by which that loss favours a batch's rare classes.
+            input_dropout: the share of the backbone's channels that the head loses in training.
             kwargs: `SemanticSegmentor`'s arguments.
         """
         super().__init__(**kwargs)
@@ -81,6 +85,8 @@ class EvidenceDeepLab(SemanticSegmentor, EvidenceModel):
         self.grid_feature = grid_feature
         self.grid_size = grid_size
         self.loss_stride = loss_stride
+        self.class_balance = class_balance
+        self.input_dropout = nn.Dropout2d(input_dropout)
         self.input_format = input_format
         strides = [shape.stride for shape in self.backbone.output_shape().values()]
         self._divisibility = math.lcm(self.backbone.size_divisibility or 1, *strides)
@@ -88,14 +94,7 @@ class EvidenceDeepLab(SemanticSegmentor, EvidenceModel):
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         head = cfg.MODEL.SEM_SEG_HEAD
-        if head.NAME not in _HEADS:
-            raise InputError(f"MODEL.SEM_SEG_HEAD.NAME must be one of {_HEADS}, not '{head.NAME}'.")
-        if head.LOSS_STRIDE < 1:
-            raise InputError("MODEL.SEM_SEG_HEAD.LOSS_STRIDE must be 1 or more.")
-        if head.NUM_CLASSES < 2:
-            raise InputError("MODEL.SEM_SEG_HEAD.NUM_CLASSES must be 2 or more, with background.")
-        if head.NAME == "DeepLabV3Head" and head.CONVS_DIM != head.ASPP_CHANNELS:
-            raise InputError("DeepLabV3Head needs MODEL.SEM_SEG_HEAD.CONVS_DIM = ASPP_CHANNELS.")
+        _check_head(head)
         # Told of a crop, ASPP would fix its pooling window and refuse images of other sizes.
         uncropped = cfg.clone()
         uncropped.defrost()
@@ -117,6 +116,8 @@ class EvidenceDeepLab(SemanticSegmentor, EvidenceModel):
             "fusion": build_fusion(cfg, {"encoded": aspp}, head.NUM_CLASSES),
             "views": build_views(cfg),
             "loss_stride": head.LOSS_STRIDE,
+            "class_balance": head.CLASS_BALANCE,
+            "input_dropout": head.INPUT_DROPOUT,
             "input_format": cfg.INPUT.FORMAT,
         }
 
@@ -166,6 +167,9 @@ class EvidenceDeepLab(SemanticSegmentor, EvidenceModel):
         size = [max(1, side // self.loss_stride) for side in padded]
         targets = F.interpolate(targets, size, mode="nearest-exact")[:, 0].long()
         logits = F.interpolate(logits[rows], size, mode="bilinear").contiguous()
+        if self.class_balance:
+            loss = balanced_cross_entropy(logits, targets, head.ignore_value, self.class_balance)
+            return head.loss_weight * loss
         return head.loss_weight * head.loss(logits, targets)
 
     def stages(self) -> list[Stage]:
@@ -204,10 +208,11 @@ class EvidenceDeepLab(SemanticSegmentor, EvidenceModel):
         head, top = self.sem_seg_head, self.sem_seg_head.in_features[-1]
         aspp = head.aspp if isinstance(head, DeepLabV3Head) else head.decoder[top]["project_conv"]
         fusion = self.fusion
+        encoded = "encoded" if fusion else "unmoved_aspp"
         return [
             Stage(["images"], "pixels", lambda images: images.tensor),
             *backbone_stages(self.backbone, "pixels"),
-            Stage([top], "encoded" if fusion else "unmoved_aspp", aspp, [aspp]),
+            Stage([top], encoded, lambda x: aspp(self.input_dropout(x)), [aspp]),
             *(fusion.stages({"encoded": "unmoved_aspp"}, self.classes) if fusion else []),
         ]
 
@@ -216,13 +221,19 @@ class EvidenceDeepLab(SemanticSegmentor, EvidenceModel):
         for name in head.in_features[-2::-1]:
             level = head.decoder[name]
             stages.append(
-                Stage([previous, name], f"decoded_{name}", partial(_join, level), [level])
+                Stage([previous, name], f"decoded_{name}", partial(self._join, level), [level])
             )
             previous = f"decoded_{name}"
         classify = Stage(
             [previous], "logits", lambda z: head.predictor(z).float(), [head.predictor]
         )
         return [*stages, classify]
+
+    def _join(self, level: nn.ModuleDict, coarse: Tensor, fine: Tensor) -> Tensor:
+        """One level of the V3+ decoder."""
+        fine = level["project_conv"](self.input_dropout(fine))
+        coarse = F.interpolate(coarse, fine.shape[-2:], mode="bilinear")
+        return level["fuse_conv"](torch.cat([fine, coarse], dim=1))
 
     def _preprocess(self, view: View, inputs: list[dict[str, Any]]) -> ImageList:
         images = (view.of(one["image"].to(self.device)) for one in inputs)
@@ -246,11 +257,22 @@ class EvidenceDeepLab(SemanticSegmentor, EvidenceModel):
         return scores
 
 
-def _join(level: nn.ModuleDict, coarse: Tensor, fine: Tensor) -> Tensor:
-    """One level of the V3+ decoder."""
-    fine = level["project_conv"](fine)
-    coarse = F.interpolate(coarse, fine.shape[-2:], mode="bilinear")
-    return level["fuse_conv"](torch.cat([fine, coarse], dim=1))
+def _check_head(head: CfgNode) -> None:
+    demands = {
+        f"NAME must be one of {_HEADS}, not '{head.NAME}'": head.NAME in _HEADS,
+        "NUM_CLASSES must be 2 or more, with the background": head.NUM_CLASSES >= 2,
+        "LOSS_STRIDE must be 1 or more": head.LOSS_STRIDE >= 1,
+        "INPUT_DROPOUT must be from 0 to under 1": 0 <= head.INPUT_DROPOUT < 1,
+        "CLASS_BALANCE needs the LOSS_TYPE cross_entropy": (
+            not head.CLASS_BALANCE or head.LOSS_TYPE == "cross_entropy"
+        ),
+        "CONVS_DIM must equal ASPP_CHANNELS in DeepLabV3Head": (
+            head.NAME != "DeepLabV3Head" or head.CONVS_DIM == head.ASPP_CHANNELS
+        ),
+    }
+    for demand, met in demands.items():
+        if not met:
+            raise InputError(f"MODEL.SEM_SEG_HEAD.{demand}.")
 
 
 def _moved_alike(

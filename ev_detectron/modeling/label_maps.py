@@ -1,4 +1,4 @@
-"""Operations on one image's class logits, (classes, height, width)."""
+"""Operations on class logits: (classes, height, width) for one image."""
 
 from collections.abc import Sequence
 
@@ -24,6 +24,16 @@ def pixel_presence(logits: Tensor, *, own_gradient: bool) -> Tensor:
     wins = torch.arange(len(cells), device=cells.device)[:, None] == winner
     leads = cells - torch.where(wins, second, first)
     return leads.topk(min(_PRESENCE_CELLS, leads.shape[1]), dim=1).values.mean(dim=1)
+
+
+def balanced_cross_entropy(
+    logits: Tensor, targets: Tensor, ignore_value: int, exponent: float
+) -> Tensor:
+    """A batch's loss, with each class weighted by its number of pixels to the power -exponent."""
+    pixels = targets[targets != ignore_value].bincount(minlength=logits.shape[1]).float()
+    # The floor keeps a sliver of some class from outweighing the rest.
+    weights = (pixels + 0.05 * pixels.mean()) ** -exponent
+    return F.cross_entropy(logits, targets, weights, ignore_index=ignore_value)
 
 
 def move_map(

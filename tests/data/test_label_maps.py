@@ -97,6 +97,10 @@ def test_lists_are_read_as_people_save_them(folder):
     assert [record["image_id"] for record in DatasetCatalog.get(name)] == ["sub/b"]
     assert LABELS["sem_seg"].classes(name).names == ["sky", "cat", "dog"]
 
+    (folder / "split.txt").write_text("\n")
+    with pytest.raises(InputError, match=r"split\.txt is empty"):
+        DatasetCatalog.get(name)
+
 
 def test_training_tags_are_true_of_the_crop_and_never_name_the_background(deeplab, image_folder):
     records = load(image_folder.parent, classes=["background", *CLASS_NAMES])[:12]

@@ -31,6 +31,7 @@ def test_the_full_recipe_is_the_zoo_model_plus_heads():
     assert model_zoo.get_checkpoint_url(name).endswith(
         ours.MODEL.WEIGHTS.removeprefix("detectron2://")
     )
+    add_evidence_config(zoo)
     differing = {key for key in zoo.MODEL if zoo.MODEL[key] != ours.MODEL[key]}
     assert differing - {"DEVICE"} == {"META_ARCHITECTURE", "WEIGHTS"}
 

@@ -47,6 +47,23 @@ def test_two_processes_train_resume_and_evaluate_like_one(train_net, tiny_config
     assert results["bbox"]["AP"] > 0
 
 
+@pytest.mark.parametrize(("kind", "measure"), [("deeplab", "sem_seg"), ("captioner", "caption")])
+def test_other_tasks_train_in_two_processes_and_evaluate_like_one(request, kind, measure):
+    model = request.getfixturevalue(kind)
+    opts = ["MODEL.WEIGHTS", model.weights, "OUTPUT_DIR", model.output_dir]
+    oracle = ["EVIDENCE.TEST.ORACLE_TAGS", True]
+    script = ["tools/train_net.py", "--config-file", model.config, *opts, *oracle]
+    done = run_python(*TORCHRUN, "--master-port", _find_free_port(), *script)
+    assert done.returncode == 0, done.stderr[-4000:]
+    two = json.loads((model.output_dir / "inference/results.json").read_text())
+
+    trained = ["MODEL.WEIGHTS", model.output_dir / "model_final.pth", *oracle]
+    assert model.cli("train", "--eval-only", opts=trained) is None
+    one = json.loads((model.output_dir / "inference/results.json").read_text())
+    assert json.dumps(one[measure]) == json.dumps(two[measure])
+    assert two["evidence"]["conditioned"] == 5
+
+
 def test_two_processes_compare_like_one(cli, tiny_config, tiny_weights, tmp_path):
     flags = ["compare", "--methods", "weights", "--resamples", 20, "--output"]
     assert cli(*flags, tmp_path / "one") is None

@@ -89,13 +89,13 @@ def test_cached_features_are_the_models_own(trained_cfg):
         for size in [(3, 32, 64), (3, 64, 32)]
     ]
     cache = FeatureCache(model, ["res3"], gigabytes=1)
-    cached = cache(batch)["res3"]
+    cached = cache(batch)[1]["res3"]
     exact = Activations(model.graph(), {"inputs": batch[:1]})["res3"][0]
     torch.testing.assert_close(cached[0, :, :4], exact, atol=exact.max().item() / 250, rtol=0)
     assert not cached[0, :, 4:].any()
-    assert torch.equal(FeatureCache(model, ["res3"], gigabytes=0)(batch)["res3"], cached)
+    assert torch.equal(FeatureCache(model, ["res3"], gigabytes=0)(batch)[1]["res3"], cached)
     model.backbone.bottom_up.stem.register_forward_hook(lambda *_: pytest.fail("not cached"))
-    assert torch.equal(cache(batch)["res3"], cached)
+    assert torch.equal(cache(batch)[1]["res3"], cached)
 
 
 def test_fine_tuning_keeps_the_vocabulary_of_its_checkpoint(trained_cfg):

@@ -1,5 +1,6 @@
 import itertools
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -32,9 +33,26 @@ def test_a_wide_beam_finds_the_likeliest_of_all_captions(kind, shape, seed):
     assert words == max(captions, key=likelihood)
     assert score == pytest.approx(likelihood(words), abs=1e-4)
 
+    words, _ = beam_search(
+        decoder, features, num_words=5, width=40, max_words=3, distinct_pairs=True
+    )
+    assert words == max((c for c in captions if c[:2] != c[1:]), key=likelihood)
+
     words, score = beam_search(decoder, features, num_words=5, width=2, max_words=3)
     assert words in captions
     assert score == pytest.approx(likelihood(words), abs=1e-4)
+
+
+@torch.no_grad()
+def test_distinct_pairs_end_a_decoders_loop():
+    torch.manual_seed(0)
+    decoder = GridDecoder(channels=4, vocab_size=5, embed_dim=5, hidden_dim=6, dropout=0.0)
+    decoder.classifier.bias[END] = -20
+    decoder.classifier.bias[4] = 20
+    search = partial(beam_search, decoder, torch.ones(4, 1, 1), num_words=5, width=1, max_words=5)
+    assert search()[0] == [4] * 5
+    pairs = list(itertools.pairwise(search(distinct_pairs=True)[0]))
+    assert len(set(pairs)) == len(pairs) == 4
 
 
 @pytest.mark.parametrize("method", ["weights", "latent"])
@@ -44,6 +62,13 @@ def test_tags_change_the_caption(captioner, image, method):
         evidence = Evidence(tags=[f"{colour} box"], tags_exhaustive=True)
         words = predictor(image, evidence)["caption"].split()
         assert {"red", "green", "blue"}.intersection(words) == {colour}
+
+
+def test_pruning_keeps_an_absent_class_from_the_decoder(captioner, image):
+    predictor = captioner.predictor("EVIDENCE.METHOD", "prune")
+    named = [colour for colour in ("red", "green", "blue") if colour in predictor(image)["caption"]]
+    pruned = predictor(image, Evidence(absent_tags=[f"{named[0]} box"]))
+    assert named[0] not in pruned["caption"]
 
 
 def test_a_caption_is_no_evidence_for_a_captioner(captioner, image):
@@ -78,14 +103,8 @@ def test_replacing_the_references_leaves_the_generated_captions_unchanged(captio
 
 def test_the_papers_design_trains_and_conditions_without_a_neck(captioner):
     cfg = captioner.cfg(
-        *(
-            "MODEL.WEIGHTS",
-            "",
-            "MODEL.CAPTIONER.NECK_DIM",
-            0,
-            "EVIDENCE.TAG_HEAD.IN_FEATURE",
-            "grid",
-        ),
+        *("MODEL.WEIGHTS", "", "MODEL.CAPTIONER.NECK_DIM", 0),
+        *("EVIDENCE.TAG_HEAD.IN_FEATURE", "grid"),
         *("EVIDENCE.WEIGHTS.LAYERS", ["backbone"], "EVIDENCE.WEIGHTS.LR", 1e-3),
         *("EVIDENCE.TEST.ORACLE_TAGS", True, "SOLVER.AMP.ENABLED", True),
     )

@@ -174,3 +174,18 @@ def test_a_gpu_agrees_with_the_cpu(deeplab, image, method):
         for device in ("cpu", "cuda")
     )
     assert (on_cpu == on_gpu.cpu()).float().mean() > 0.98
+
+
+def test_class_balance_weighs_classes_alike_at_1_and_pixels_alike_at_0():
+    generator = torch.Generator().manual_seed(0)
+    logits = torch.randn(1, 2, 30, 30, generator=generator)
+    logits[:, 0] += 3
+    targets = torch.zeros(1, 30, 30, dtype=torch.long)
+    targets[:, :9], targets[:, -1] = 1, 255
+    by_pixel = F.cross_entropy(logits, targets, ignore_index=255, reduction="none")
+    by_class = (by_pixel[targets == 0].mean() + by_pixel[targets == 1].mean()) / 2
+    unweighted, weighted = (
+        label_maps.balanced_cross_entropy(logits, targets, 255, power) for power in (0, 1)
+    )
+    assert unweighted == pytest.approx(by_pixel[targets != 255].mean().item())
+    assert weighted == pytest.approx(by_class.item(), rel=0.03)

@@ -14,11 +14,12 @@ def beam_search(
     num_words: int,
     width: int,
     max_words: int,
+    distinct_pairs: bool = False,
 ) -> tuple[list[int], float]:
     """One image's word indices and their log-probability. `features` has no batch dimension.
 
     The beam narrows as captions end, and the likeliest of those wins. A caption has at least one
-    word, and no unknown one.
+    word, and no unknown one. With `distinct_pairs`, it repeats no pair of words.
     """
     state = decoder.start(features[None])
     captions = torch.full((1, 1), END, device=features.device)
@@ -26,6 +27,9 @@ def beam_search(
     finished: list[tuple[float, list[int]]] = []
     for length in range(max_words + 1):
         scores, state = decoder.next_word(state, captions[:, -1], num_words)
+        if distinct_pairs:
+            rows, positions = (captions[:, :-1] == captions[:, -1:]).nonzero(as_tuple=True)
+            scores[rows, captions[rows, positions + 1]] = -torch.inf
         allowed = torch.full((num_words,), length < max_words, device=features.device)
         allowed[END], allowed[UNKNOWN] = length > 0, False
         (choices,) = allowed.nonzero(as_tuple=True)

@@ -93,10 +93,17 @@ class CaptionHead(EvidenceHead):
         shares = by_caption.new_tensor([1 / len(targets[row]) for row in owners])
         return -(by_caption * shares).sum() / len(targets)
 
-    def generate(self, features: Tensor, beam_width: int) -> tuple[str, float]:
+    def generate(
+        self, features: Tensor, beam_width: int, distinct_pairs: bool
+    ) -> tuple[str, float]:
         """The likeliest caption for one image's features, and its log-probability."""
         words = self.vocabulary.words
         indices, score = beam_search(
-            self.decoder, features, num_words=len(words), width=beam_width, max_words=self.max_words
+            self.decoder,
+            features,
+            num_words=len(words),
+            width=beam_width,
+            max_words=self.max_words,
+            distinct_pairs=distinct_pairs,
         )
         return " ".join(words[index] for index in indices), score

@@ -1,0 +1,22 @@
+# deeplab_nyu.yaml and a tag head that reads its class scores, trained together on the joint loss.
+_BASE_: deeplab_nyu.yaml
+EVIDENCE:
+  HEADS: [tags]
+  LOSS_WEIGHTS:
+    tags: 0.01
+  TAG_HEAD:
+    IN_FEATURE: presence
+  METHOD: weights
+  WEIGHTS:
+    LAYERS: [sem_seg_head.predictor.bias]
+    STEPS: 2
+    OPTIMIZER: SGD
+    LR: 1.5
+    TEMPERATURE: 2.0
+    LOWERING_GAIN: 10.0
+  LATENT:
+    OPTIMIZER: SGD
+    LR: 3.0
+    TEMPERATURE: 4.0
+    LOWERING_GAIN: 10.0
+OUTPUT_DIR: output/cpu/deeplab_nyu_tag

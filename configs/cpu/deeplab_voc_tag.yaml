@@ -1,0 +1,22 @@
+# deeplab_voc.yaml and a tag head that reads its class scores, trained together on the joint loss.
+_BASE_: deeplab_voc.yaml
+EVIDENCE:
+  HEADS: [tags]
+  LOSS_WEIGHTS:
+    tags: 0.02
+  TAG_HEAD:
+    IN_FEATURE: presence
+  METHOD: weights
+  WEIGHTS:
+    LAYERS: [sem_seg_head.predictor.bias]
+    STEPS: 2
+    OPTIMIZER: SGD
+    LR: 4.0
+    TEMPERATURE: 4.0
+    LOWERING_GAIN: 10.0
+  LATENT:
+    OPTIMIZER: SGD
+    LR: 10.0
+    TEMPERATURE: 4.0
+    LOWERING_GAIN: 10.0
+OUTPUT_DIR: output/cpu/deeplab_voc_tag
