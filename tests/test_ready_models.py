@@ -1,4 +1,4 @@
-"""`mrcnn-coco` itself. Its trunk comes from Hugging Face."""
+"""The ready models themselves. Their trunks come from Hugging Face."""
 
 import pytest
 from PIL import Image
@@ -6,7 +6,7 @@ from skimage import data
 from support import REPO, run_python
 
 from ev_detectron import Evidence, EvidencePredictor, InputError
-from ev_detectron.data.builtin import split_ids
+from ev_detectron.engine.config_files import ready_models
 from ev_detectron.evaluation import EvaluationSet
 from ev_detectron.paths import shipped_file
 
@@ -16,14 +16,40 @@ def ready():
     return EvidencePredictor.from_model("mrcnn-coco")
 
 
-def test_the_weights_are_small_and_say_how_they_were_trained(ready):
-    assert shipped_file("weights/mrcnn-coco.safetensors").stat().st_size <= 20e6
-    provenance = ready.model.provenance
-    trained_on = {int(key.split(".")[0]) for key in provenance["training_images"]}
-    assert len(trained_on) > 1000
-    assert trained_on <= split_ids("coco_mini_train")
-    assert len(provenance["commands"]) == 2
+@pytest.mark.parametrize("name", ready_models())
+def test_the_weights_are_small_and_say_how_they_were_trained(name):
+    assert shipped_file(f"weights/{name}.safetensors").stat().st_size <= 20e6
+    predictor = EvidencePredictor.from_model(name)
+    provenance, (split,) = predictor.model.provenance, predictor.cfg.DATASETS.TRAIN
+    trained_on = {key.split(".")[0].lstrip("0") for key in provenance["training_images"]}
+    listed = {
+        line.lstrip("0") for line in shipped_file(f"data/splits/{split}.txt").read_text().split()
+    }
+    assert trained_on <= listed
+    assert len(trained_on) > 0.9 * len(listed)
+    assert provenance["commands"]
     assert all((REPO / command.split()[3]).is_file() for command in provenance["commands"])
+
+
+@pytest.mark.parametrize("name", ["deeplab-voc", "deeplab-nyu"])
+def test_deeplab_finds_the_astronaut_and_tags_move_her_area(name):
+    predictor = EvidencePredictor.from_model(name)
+    encoded = predictor.encode(data.astronaut()[:, :, ::-1])
+
+    def share(evidence=None):
+        labels = predictor(encoded, evidence)["sem_seg"].argmax(dim=0)
+        return (labels == predictor.class_names.index("person")).float().mean()
+
+    assert share(Evidence(tags=["person"])) > share() > 0.1
+    assert share(Evidence(absent_tags=["person"])) == 0
+
+
+def test_the_captioner_speaks_of_what_is_tagged():
+    predictor = EvidencePredictor.from_model("sat-coco")
+    encoded = predictor.encode(data.chelsea()[:, :, ::-1])
+    for place in ("laptop", "bed"):
+        caption = predictor(encoded, Evidence(tags=["cat", place], tags_exhaustive=True))["caption"]
+        assert {"cat", place} <= set(caption.split())
 
 
 def test_evidence_moves_what_it_names_and_erases_nothing_else(ready):
