@@ -22,3 +22,5 @@ lint: env
 
 test: lint
 	$(BIN)/pytest
+
+include experiments.mk

@@ -52,5 +52,9 @@ EVIDENCE:
     CACHE_FEATURES: [res4, res5]
   WEIGHTS:
     LAYERS: [sem_seg_head.decoder.res5.project_conv.project]
+    LR: 0.5
+  LATENT:
+    OPTIMIZER: SGD
+    LR: 100.0
 SEED: 1
 OUTPUT_DIR: output/cpu/deeplab_resnet_tag

@@ -117,6 +117,7 @@ def plot_sweeps(comparison: dict[str, Any], path: Path) -> bool:
         if positive and max(positive) >= 8 * min(positive):
             axes.set_xscale("symlog", linthresh=min(positive), linscale=0.3)
             axes.minorticks_off()
+            axes.autoscale()
         axes.set_xticks(values, [f"{value:g}" for value in values])
         axes.set_xlabel(study, fontsize="small", parse_math=False, wrap=True)
     all_axes[0].set_ylabel(measure["label"])

@@ -1,0 +1,48 @@
+# The experiments of docs/paper.md. Each target first trains the baselines that it lacks.
+# OPTS adds config overrides to every command, as in `make paper-voc OPTS="EVIDENCE.CPU_THREADS 1"`.
+EV = $(BIN)/ev-detectron
+COMPARE = $(EV) compare --timed-images 5 --output output/$@ $(if $(OPTS),--opts $(OPTS))
+W = EVIDENCE.WEIGHTS
+EXPERIMENTS = paper-captions paper-voc paper-voc-multi-scale paper-nyu paper-resnet paper-coco \
+	paper-coco-tags
+
+.PHONY: paper $(EXPERIMENTS)
+
+paper: $(EXPERIMENTS)
+
+output/cpu/%/model_final.pth: | env
+	$(EV) train --config-file configs/cpu/$*.yaml DATASETS.TEST '[]' $(OPTS)
+
+paper-captions: output/cpu/sat/model_final.pth
+	$(COMPARE) --model sat-coco --oracle-tags --methods weights,latent \
+		--baseline single-task configs/cpu/sat.yaml
+
+VOC_BASELINES = output/cpu/deeplab_voc/model_final.pth output/cpu/deeplab_voc_multimodal/model_final.pth
+VOC_L2 = $W.STEPS 8 $W.LR 2.0
+VOC = --model deeplab-voc --oracle-tags --methods weights \
+	--variant "weights, L2" $(VOC_L2) $W.L2_WEIGHT 0.03 \
+	--variant weights+prune EVIDENCE.METHOD weights+prune \
+	--baseline single-task configs/cpu/deeplab_voc.yaml EVIDENCE.METHOD none \
+	--baseline multi-modal configs/cpu/deeplab_voc_multimodal.yaml
+
+paper-voc: $(VOC_BASELINES)
+	$(COMPARE) $(VOC) --variant latent EVIDENCE.METHOD latent --wrong-tags 1,2,3 --missing-tags 1 \
+		--sweep $W.STEPS 1,2,4,8 --sweep $W.L2_WEIGHT 0,0.01,0.03,0.1,0.2 $(VOC_L2)
+
+paper-voc-multi-scale: $(VOC_BASELINES)
+	$(COMPARE) $(VOC) --opts TEST.AUG.ENABLED True
+
+paper-nyu: env
+	$(COMPARE) --model deeplab-nyu --oracle-tags --methods weights,latent,weights+prune
+
+paper-resnet: output/cpu/deeplab_resnet_tag/model_final.pth
+	$(COMPARE) --config-file configs/cpu/deeplab_resnet_tag.yaml --oracle-tags \
+		--methods weights,latent --opts MODEL.WEIGHTS $<
+
+paper-coco: output/cpu/mrcnn_multimodal/model_final.pth
+	$(COMPARE) --model mrcnn-coco --methods weights,latent \
+		--variant "weights, L2" $W.STEPS 8 $W.L2_WEIGHT 0.4 \
+		--baseline multi-modal configs/cpu/mrcnn_multimodal.yaml
+
+paper-coco-tags: env
+	$(COMPARE) --model mrcnn-coco --oracle-tags
