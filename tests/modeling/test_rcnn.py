@@ -8,7 +8,8 @@ from detectron2.utils.events import EventStorage
 from support import same_instances
 
 from ev_detectron import Evidence, EvidencePredictor, InputError
-from ev_detectron.data import InstanceTrainMapper, load_records, register_config_datasets
+from ev_detectron.data import load_records, register_config_datasets
+from ev_detectron.data.mapper import InstanceTrainMapper
 from ev_detectron.engine import load_model
 from ev_detectron.modeling import Activations
 
