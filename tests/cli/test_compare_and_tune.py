@@ -38,7 +38,11 @@ def test_compare_agrees_with_evaluation_and_pairs_its_intervals(cli, trained_cfg
 
 
 def test_tune_writes_the_best_settings_as_a_config(cli, tmp_path):
-    assert cli("tune", "--oracle-tags", "--search", "EVIDENCE.WEIGHTS.LR", 3, 1e-4, 1) is None
+    # Large steps on the backbone may overflow, and would then score as plain inference does.
+    layers = ["EVIDENCE.WEIGHTS.LAYERS", ["roi_heads.box_head"]]
+    layers += ["EVIDENCE.WEIGHTS.HEAD_WEIGHTS.caption", 0]
+    search = ["--search", "EVIDENCE.WEIGHTS.LR", 3, 1e-4, 1]
+    assert cli("tune", "--oracle-tags", *search, opts=layers) is None
     tuned = load_config(tmp_path / "out/tuned.yaml")
     assert tuned.EVIDENCE.WEIGHTS.LR != 2e-4
     assert (tuned.DATASETS.TEST, tuned.EVIDENCE.TEST.ORACLE_TAGS) == (("shapes_test",), False)

@@ -72,7 +72,7 @@ def test_a_captioner_is_compared_and_tuned_on_its_own_measures(captioner, capsys
     assert captioner.cli("compare", "--oracle-tags", "--timed-images", 0) is None
     rows = saved_rows(captioner, "compare_shapes_test_oracle_tags")
     assert rows["", "control", "cider"]["CIDEr"] < rows["", "weights", "cider"]["CIDEr"]
-    assert rows["", "prune", "bleu4"]["images"]["unused"] == 5
+    assert rows["", "prune", "bleu4"]["images"]["conditioned"] == 5
     search = ["--oracle-tags", "--search", "EVIDENCE.WEIGHTS.STEPS", 0, 5]
     assert captioner.cli("tune", "--task", "cider", *search) is None
     assert "CIDEr on shapes_tune" in capsys.readouterr().out

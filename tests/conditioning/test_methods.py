@@ -9,6 +9,7 @@ from ev_detectron import ConditionedModel, Evidence, InputError
 from ev_detectron.conditioning import WeightsMethod
 from ev_detectron.data import TestMapper
 from ev_detectron.engine import load_model
+from ev_detectron.modeling.grid import pool_grid
 
 EVIDENCE = Evidence(captions=["a picture of blue box"], tags=["blue box"], absent_tags=["red box"])
 OPTIMIZERS = {"SGD": torch.optim.SGD, "Adam": torch.optim.Adam}
@@ -48,7 +49,7 @@ def naive(model, inputs, options, method):
         now = features()
         presence = model._presence(proposals, box_predictions(model, now, proposals)[0])
         loss = caption.loss(
-            model._grid(images, now["p3"]), [caption.target(EVIDENCE, model.classes)]
+            pool_grid(images, now["p3"], size=3), [caption.target(EVIDENCE, model.classes)]
         )
         loss += tag_weight * tags.loss(
             presence / options.TEMPERATURE, [model.classes.resolve(EVIDENCE)]
@@ -117,7 +118,10 @@ def test_gradient_methods_match_the_naive_algorithm(trained_cfg, image, method, 
 
 @pytest.mark.parametrize("method", ["weights", "latent"])
 def test_a_tag_raises_its_class_and_an_absent_tag_lowers_it(predictor, image, method):
-    run = predictor("EVIDENCE.METHOD", method, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0)
+    # Steps on the backbone also move the proposals and the background's score, either way.
+    layers = ("EVIDENCE.WEIGHTS.LAYERS", ["roi_heads.box_predictor.cls_score"])
+    layers += ("EVIDENCE.WEIGHTS.HEAD_WEIGHTS.caption", 0)
+    run = predictor("EVIDENCE.METHOD", method, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0, *layers)
 
     def best(evidence, index):
         instances = run(image, evidence)["instances"]

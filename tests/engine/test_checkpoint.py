@@ -101,5 +101,5 @@ def test_a_hub_resnet_loads_exactly_and_stays_out_of_exports(hub_resnet, tmp_pat
 )
 def test_a_hub_resnet_is_refused_where_it_would_give_wrong_features(hub_resnet, opts):
     cfg = load_config(REPO / "configs/cpu/mrcnn.yaml", opts)
-    with pytest.raises(InputError, match="STRIDE_IN_1X1 False"):
+    with pytest.raises(InputError, match=f"needs .*{opts[0]}"):
         EvidenceCheckpointer(build_model(cfg)).load(cfg.MODEL.WEIGHTS)
