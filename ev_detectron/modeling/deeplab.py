@@ -148,8 +148,7 @@ class EvidenceDeepLab(SemanticSegmentor, EvidenceModel):
     ) -> dict[str, Tensor]:
         values = self.activations(batched_inputs, known)
         losses = self.head_losses(values)
-        segmenter = (module for module in self.children() if module is not self.evidence_heads)
-        if any(p.requires_grad for module in segmenter for p in module.parameters()):
+        if self.trains_primary_task():
             losses["loss_sem_seg"] = self._pixel_loss(values)
         return losses
 

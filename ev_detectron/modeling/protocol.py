@@ -83,6 +83,11 @@ class EvidenceModel(nn.Module):
         evidence = [record.get("evidence") for record in values["inputs"]]
         return self.evidence_heads.training_losses(values, evidence, self.classes)
 
+    def trains_primary_task(self) -> bool:
+        """Whether anything but the evidence heads is left unfrozen."""
+        others = (module for module in self.children() if module is not self.evidence_heads)
+        return any(p.requires_grad for module in others for p in module.parameters())
+
     def prepare(self, training_records: Sequence[dict[str, Any]]) -> None:
         """Called before training, once the starting weights are loaded."""
 

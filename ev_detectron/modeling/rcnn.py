@@ -118,8 +118,7 @@ class EvidenceRCNN(GeneralizedRCNN, EvidenceModel):
     ) -> dict[str, Tensor]:
         values = self.activations(batched_inputs, known)
         losses = self.head_losses(values)
-        detector = (module for module in self.children() if module is not self.evidence_heads)
-        if any(p.requires_grad for module in detector for p in module.parameters()):
+        if self.trains_primary_task():
             losses.update(self._detector_losses(values))
         return losses
 
