@@ -25,6 +25,7 @@ setup(
         "huggingface_hub>=0.23",
         "lemminflect>=0.2.3",
         "matplotlib>=3.6",
+        "networkx>=3.0",
         "pillow>=10.1",
         "pycocoevalcap>=1.2",
         "pycocotools>=2.0.7",

@@ -1,4 +1,4 @@
-"""Test-time evidence for Detectron2 models. Importing registers every component."""
+"""Evidence and cross-task consistency for Detectron2. Importing registers every component."""
 
 from importlib.util import find_spec
 
@@ -11,8 +11,16 @@ if find_spec("detectron2") is None:
 
 from .conditioning import CONDITIONING_REGISTRY, ConditionedModel, ConditioningMethod
 from .config import add_evidence_config
-from .data import add_evidence, register_coco_evidence, register_label_maps
-from .engine import EvidencePredictor, EvidenceTrainer, load_config, with_evidence
+from .consistency import CROSS_TASK_REGISTRY, ConsistencyLoss, CrossTaskFunction
+from .data import (
+    add_evidence,
+    register_coco_evidence,
+    register_dense_maps,
+    register_label_maps,
+    register_taskonomy,
+)
+from .domains import DOMAIN_REGISTRY, Domain, Maps
+from .engine import EvidencePredictor, EvidenceTrainer, GraphTrainer, load_config, with_evidence
 from .errors import InputError
 from .evidence import Evidence
 from .modeling import EVIDENCE_HEAD_REGISTRY, EvidenceHead
@@ -20,18 +28,27 @@ from .modeling import EVIDENCE_HEAD_REGISTRY, EvidenceHead
 __version__ = "0.1.0"
 __all__ = [
     "CONDITIONING_REGISTRY",
+    "CROSS_TASK_REGISTRY",
+    "DOMAIN_REGISTRY",
     "EVIDENCE_HEAD_REGISTRY",
     "ConditionedModel",
     "ConditioningMethod",
+    "ConsistencyLoss",
+    "CrossTaskFunction",
+    "Domain",
     "Evidence",
     "EvidenceHead",
     "EvidencePredictor",
     "EvidenceTrainer",
+    "GraphTrainer",
     "InputError",
+    "Maps",
     "add_evidence",
     "add_evidence_config",
     "load_config",
     "register_coco_evidence",
+    "register_dense_maps",
     "register_label_maps",
+    "register_taskonomy",
     "with_evidence",
 ]

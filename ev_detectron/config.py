@@ -1,4 +1,8 @@
-"""Every config key of ev_detectron. Symbols are those of Khandelwal et al. (arXiv 1811.09796)."""
+"""Every config key of ev_detectron.
+
+Symbols are those of Khandelwal et al. (arXiv 1811.09796) under EVIDENCE, and those of Zamir et al.
+(arXiv 2006.04096) under CONSISTENCY.
+"""
 
 import torch
 from detectron2.config import CfgNode as CN
@@ -19,6 +23,8 @@ def add_evidence_config(cfg: CN) -> None:
     # that has it.
     cfg.SOLVER.OPTIMIZER = "SGD"
 
+    cfg.CONSISTENCY = _consistency()
+
     ev = cfg.EVIDENCE = CN()
     ev.FORMAT_VERSION = CONFIG_VERSION
     # Needed only if neither the checkpoint nor a data set of this config names the classes.
@@ -32,6 +38,8 @@ def add_evidence_config(cfg: CN) -> None:
     ev.CUSTOM = CN(new_allowed=True)
     # Data sets by name, each {IMAGES: folder, INSTANCES: file, CAPTIONS: file, EVIDENCE: file}.
     # For label maps, {LABELS: folder, CLASSES: names, SPLIT: file} take the place of INSTANCES.
+    # Dense labels are {DOMAINS: {depth: folder}} or {TASKONOMY: folder}. {SOURCE: name, COUNT: n,
+    # BLUR: sigma, REPEAT: n} varies another data set.
     ev.DATASETS = CN(new_allowed=True)
 
     # --- The auxiliary tasks A: names from EVIDENCE_HEAD_REGISTRY, such as "caption" and "tags".
@@ -104,9 +112,15 @@ def add_evidence_config(cfg: CN) -> None:
     ev.TEST.ORACLE_TAGS = False
     # Leave out the images of built-in data sets that the weights were trained on.
     ev.TEST.SKIP_TRAINING_IMAGES = True
+    # Also score the outlines of masks and label maps.
+    ev.TEST.BOUNDARIES = False
+    # Blur predicted depth before it is scored, by a Gaussian of so many focal lengths: a baseline.
+    ev.TEST.DEPTH_SMOOTHING = 0.0
+    # Above 0, save each score for so many resamples of the images, for `ev-detectron contrast`.
+    ev.TEST.RESAMPLES = 0
 
-    # --- `ev-detectron tune`: the split to choose settings on. It must share no image with
-    # DATASETS.TEST.
+    # --- The split on which `ev-detectron tune` chooses settings and the energy is calibrated. It
+    # must share no image with DATASETS.TEST.
     ev.TUNE_DATASET = ""
 
 
@@ -146,6 +160,27 @@ def _add_model_keys(model: CN) -> None:
     # "late" averages squares of so many patches a side.
     model.DINOV2.LATE_POOLING = 1
 
+    # DenseModel's networks, and second outputs of EvidenceRCNN and EvidenceDeepLab.
+    dense = model.DENSE = CN()
+    # Y: names from DOMAIN_REGISTRY.
+    dense.DOMAINS = []
+    # For a DenseModel with "sem_seg".
+    dense.NUM_CLASSES = 0
+    # "heads" on the backbone, the paper's "unet", or the "blind" guess.
+    dense.NETWORK = "heads"
+    # One encoder for all domains: the paper's multi-task baseline.
+    dense.SHARED_ENCODER = False
+    # Input pixels to a cell of the grid on which domains are predicted and compared.
+    dense.STRIDE = 4.0
+    # In degrees, across the longer side, for images whose camera is not known.
+    dense.FIELD_OF_VIEW = 63.3
+    # The heads read these of the backbone's outputs. Empty means all.
+    dense.IN_FEATURES = []
+    dense.CHANNELS = 128
+    dense.INPUT_DROPOUT = 0.0
+    dense.UNET_WIDTHS = [16, 32, 64, 128, 256, 512, 1024]
+    dense.UNET_CONVS = 3
+
     model.CAPTIONER = CN()
     # The classes that tags can name.
     model.CAPTIONER.NUM_CLASSES = 80
@@ -157,6 +192,62 @@ def _add_model_keys(model: CN) -> None:
     model.CAPTIONER.NECK_DROPOUT = 0.2
     # The share of training images for which the neck passes on the true tags, not its own scores.
     model.CAPTIONER.TAG_FORCING = 0.0
+
+
+def _consistency() -> CN:
+    node = CN()
+    # Each term is a path from a predicted domain Y1, such as [depth, normals], or a mapping
+    # {PATH: [depth, normals], LOSS: triangle, WEIGHT: 2}.
+    node.TERMS = []
+    # For terms that name none: "perceptual" (eq. 6 to 8), "separate" (eq. 3) or "triangle" (eq. 1).
+    node.LOSS = "perceptual"
+    # "equal": a prediction's terms together pull as hard as its direct loss. "paper": the rule of
+    # the authors' release. "none": the equations as they stand. WEIGHT applies on top.
+    node.BALANCE = "equal"
+
+    # F_Y, the cross-task functions.
+    functions = node.FUNCTIONS = CN()
+    # From CROSS_TASK_REGISTRY: "fixed", "learned", "random" or your own. "auto" takes the fixed
+    # operator where there is one.
+    functions.DEFAULT = "auto"
+    # Exceptions, such as {depth_to_normals: learned}.
+    functions.BY_PAIR = CN(new_allowed=True)
+    # A checkpoint to take learned functions from. Those that it and MODEL.WEIGHTS lack train first.
+    functions.WEIGHTS = ""
+    # Their UNet, and its training with AdamW.
+    functions.WIDTHS = [16, 32, 48, 64, 96]
+    functions.CONVS = 1
+    functions.MAX_ITER = 700
+    functions.BASE_LR = 0.004
+
+    # Eq. 9. Each path joins two predicted domains: [[depth, normals], [sem_seg, normals]].
+    node.ENERGY = CN()
+    node.ENERGY.PATHS = []
+    # Training logs it this often on EVIDENCE.TUNE_DATASET, and calibrates it there at the end.
+    # With 0 it does neither.
+    node.ENERGY.PERIOD = 5000
+
+    # `ev-detectron graph`: Algorithm 1. G has a function for each step of the paths above, for each
+    # ordered pair of DOMAINS, and for each of EDGES.
+    graph = node.GRAPH = CN()
+    graph.DOMAINS = []
+    graph.EDGES = []
+    # L: the most networks in a path, with the one that trains.
+    graph.MAX_LENGTH = 2
+    # "violation" (the largest first), "round_robin" or "random".
+    graph.SELECTION = "violation"
+    graph.PATHS_PER_ROUND = 3
+    graph.ROUND_ITER = 500
+    # A round's learning rate, as a share of that of the direct training.
+    graph.ROUND_LR_FACTOR = 0.3
+    # A path has converged once a round takes less than this share off its violation, which is
+    # measured on so many training batches.
+    graph.TOLERANCE = 0.02
+    graph.PROBE_BATCHES = 8
+    # The most rounds at each length, for F_X and for F_Y. With none, F_Y trains independently.
+    graph.MAX_ROUNDS = 20
+    graph.MAX_FUNCTION_ROUNDS = 20
+    return node
 
 
 def _posterior() -> CN:

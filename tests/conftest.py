@@ -50,6 +50,16 @@ def captioner_weights(tiny_config, tmp_path_factory):
     return train(tiny_config.with_stem("tiny_captioner"), tmp_path_factory.mktemp("sat"), 200)
 
 
+@pytest.fixture(scope="session")
+def dense_weights(tiny_config, tmp_path_factory):
+    return train(tiny_config.with_stem("tiny_dense"), tmp_path_factory.mktemp("dense"), 60)
+
+
+@pytest.fixture
+def dense(tiny_config, dense_weights, tmp_path):
+    return TinyModel(tiny_config.with_stem("tiny_dense"), dense_weights, tmp_path / "out")
+
+
 @pytest.fixture
 def deeplab(tiny_config, deeplab_weights, tmp_path):
     return TinyModel(tiny_config.with_stem("tiny_deeplab"), deeplab_weights, tmp_path / "out")

@@ -28,9 +28,9 @@ def save_palette_png(labels, path):
 
 
 def write_shapes(folder, split, count, seed):
-    """Write `count` images with instances, label maps and captions. The last has no objects."""
+    """Write `count` images with instances, label maps, depth and captions. The last is empty."""
     rng = np.random.default_rng(seed)
-    for subfolder in ("images", "labels"):
+    for subfolder in ("images", "labels", "depth"):
         (folder / subfolder).mkdir(parents=True, exist_ok=True)
     images, objects, captions = [], [], []
     for image_id in range(count):
@@ -60,6 +60,10 @@ def write_shapes(folder, split, count, seed):
         name = f"{split}_{image_id}.png"
         Image.fromarray(pixels).save(folder / "images" / name)
         save_palette_png(labels, folder / "labels" / name)
+        # A wall that leans back, with each class at a distance of its own in front of it.
+        millimetres = 4000 - 15 * np.arange(height)[:, None] - 600 * labels.astype(int)
+        millimetres[labels == 255] = 0
+        Image.fromarray(millimetres.astype(np.uint16)).save(folder / "depth" / name)
         images.append({"id": image_id, "file_name": name, "height": height, "width": width})
         listing = " and ".join(names) or "nothing"
         for text in (f"A picture of {listing}.", f"{listing} in the dark"):
@@ -89,7 +93,15 @@ def write_tiny_config(folder):
             "CLASSES": ["background", *CLASS_NAMES],
             "SPLIT": str(folder / f"{split}.txt"),
         }
-    for name in ("tiny_deeplab.yaml", "tiny_captioner.yaml"):
+        datasets[f"dense_{split}"] = {
+            **{
+                key: value
+                for key, value in datasets[f"pixels_{split}"].items()
+                if key != "CAPTIONS"
+            },
+            "DOMAINS": {"depth": str(folder / "depth")},
+        }
+    for name in ("tiny_deeplab.yaml", "tiny_captioner.yaml", "tiny_dense.yaml"):
         shutil.copy(REPO / "tests" / name, folder)
     config = yaml.safe_load((REPO / "tests/tiny.yaml").read_text())
     config["EVIDENCE"]["DATASETS"] = datasets

@@ -5,16 +5,25 @@ import sys
 from collections.abc import Sequence
 
 from .. import __version__
-from . import compare, export, predict, train, tune
+from . import compare, contrast, energy, export, graph, predict, train, tune
 from .common import run_guarded
 
-_COMMANDS = {"predict": predict, "train": train, "compare": compare, "tune": tune, "export": export}
+_COMMANDS = {
+    "predict": predict,
+    "energy": energy,
+    "train": train,
+    "graph": graph,
+    "compare": compare,
+    "contrast": contrast,
+    "tune": tune,
+    "export": export,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         prog="ev-detectron",
-        description="Detectron2 models that use captions and tags at test time.",
+        description="Detectron2 models that use evidence, and whose outputs agree.",
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)

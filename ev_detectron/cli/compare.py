@@ -11,7 +11,7 @@ from ..engine.config_files import as_pairs
 from ..engine.studies import Study
 from ..errors import InputError
 from ..evaluation import SCORINGS, EvaluationSet, compare, format_comparison, plot_sweeps
-from ..evaluation.evaluator import write_json
+from ..evaluation.json_files import write_json
 from ..modeling import EvidenceModel
 from .common import add_config_arguments, add_oracle_argument, config_from
 

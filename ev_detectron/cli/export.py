@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from ..engine import export_weights, load_model
+from ..engine.energy_hook import calibrate, calibration_set
 from ..errors import InputError
 from .common import add_config_arguments, config_from
 
@@ -11,10 +12,17 @@ from .common import add_config_arguments, config_from
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
     parser.add_argument("--output", required=True, type=Path, metavar="FILE.safetensors")
+    parser.add_argument(
+        "--calibrate", action="store_true", help="calibrate the energy on EVIDENCE.TUNE_DATASET"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
     if args.output.suffix != ".safetensors":
         raise InputError(f"--output must end in .safetensors, not '{args.output}'.")
-    export_weights(load_model(config_from(args)), args.output)
+    cfg = config_from(args)
+    model = load_model(cfg)
+    if args.calibrate:
+        calibrate(cfg, model, calibration_set(cfg, model))
+    export_weights(model, args.output)
     print(f"Wrote {args.output} ({args.output.stat().st_size / 1e6:.1f} MB).")

@@ -2,8 +2,10 @@
 
 import argparse
 import shlex
+from collections.abc import Callable
 from functools import partial
 
+from detectron2.config import CfgNode
 from detectron2.engine import default_argument_parser, default_setup
 from detectron2.evaluation import verify_results
 from detectron2.utils import comm
@@ -13,14 +15,20 @@ from ..engine import EvidenceTrainer, launch, load_model
 from ..errors import InputError
 from .common import add_config_arguments, add_method_argument, config_from, run_guarded
 
+MakeTrainer = Callable[[CfgNode], EvidenceTrainer]
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
     add_method_argument(parser)
+    parser.add_argument("--eval-only", action="store_true", help="evaluate, without training")
+    add_run_arguments(parser)
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--resume", action="store_true", help="continue from OUTPUT_DIR's last checkpoint"
     )
-    parser.add_argument("--eval-only", action="store_true", help="evaluate, without training")
     parser.add_argument("--num-gpus", type=int, default=1, help="GPUs on each machine")
     parser.add_argument("--num-machines", type=int, default=1, help="number of machines")
     parser.add_argument("--machine-rank", type=int, default=0, help="this machine's number, from 0")
@@ -31,9 +39,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace, make_trainer: MakeTrainer = EvidenceTrainer) -> None:
     launch(
-        partial(run_guarded, _run_process),
+        partial(run_guarded, partial(_run_process, make_trainer)),
         args=(args,),
         device=config_from(args).MODEL.DEVICE,
         num_gpus=args.num_gpus,
@@ -43,7 +51,7 @@ def run(args: argparse.Namespace) -> None:
     )
 
 
-def _run_process(args: argparse.Namespace) -> None:
+def _run_process(make_trainer: MakeTrainer, args: argparse.Namespace) -> None:
     # Again, because a spawned process starts without the user's registrations.
     cfg = config_from(args)
     cfg.freeze()
@@ -57,7 +65,7 @@ def _run_process(args: argparse.Namespace) -> None:
         if comm.is_main_process():
             verify_results(cfg, results)
         return
-    trainer = EvidenceTrainer(cfg)
+    trainer = make_trainer(cfg)
     trainer.resume_or_load(resume=args.resume)
     trainer.evidence_model.provenance.setdefault("commands", []).append(
         shlex.join(args.command_line)

@@ -1,20 +1,18 @@
 from . import builtin, builtin_label_maps  # noqa: F401  (they register the data sets)
+from .config_datasets import register_config_datasets
 from .labels import LABELS
 from .loader import TrainBatches, build_test_loader
 from .mapper import BaseTrainMapper, TestMapper
 from .records import (
     add_oracle_tags,
+    check_domains,
     image_key,
     load_records,
     load_test_records,
     load_training_records,
 )
-from .register import (
-    add_evidence,
-    register_coco_evidence,
-    register_config_datasets,
-    register_label_maps,
-)
+from .register import add_evidence, register_coco_evidence, register_label_maps
+from .register_dense import register_dense_maps, register_taskonomy
 
 __all__ = [
     "LABELS",
@@ -24,11 +22,14 @@ __all__ = [
     "add_evidence",
     "add_oracle_tags",
     "build_test_loader",
+    "check_domains",
     "image_key",
     "load_records",
     "load_test_records",
     "load_training_records",
     "register_coco_evidence",
     "register_config_datasets",
+    "register_dense_maps",
     "register_label_maps",
+    "register_taskonomy",
 ]

@@ -9,6 +9,7 @@ from .builtin import ROOT_ADVICE, SPLITS, datasets_root
 from .coco import Record
 from .label_files import read_lines
 from .register import require_paths
+from .register_dense import camera_shares
 
 VOC_CLASSES = (
     "background,aeroplane,bicycle,bird,boat,bottle,bus,car,cat,chair,cow,diningtable,dog,horse,"
@@ -21,6 +22,7 @@ NYU_CLASSES = (
     "television,paper,towel,shower curtain,box,whiteboard,person,night stand,toilet,sink,lamp,"
     "bathtub,bag,otherstructure,otherfurniture,otherprop"
 )
+_NYU_CAMERA = camera_shares([207.54, 207.79, 129.93, 101.19], 256, 192)
 _VOC_ADVICE = f"Put the VOC2012 folder of VOCtrainval_11-May-2012.tar there. {ROOT_ADVICE}"
 _VOC_MINI_ADVICE = (
     f"Put the voc_mini folder there, or VOC2012 beside it, and the split is read from that. "
@@ -71,7 +73,11 @@ def _load_voc_mini(name: str, split: str) -> list[Record]:
 def _load_nyu(name: str, split: str) -> list[Record]:
     folder = datasets_root() / "nyuv2"
     ids = _split_ids(name, folder / f"{split}.txt")
-    return _records(name, folder / "rgb", folder / "seg40", ids, ROOT_ADVICE)
+    records = _records(name, folder / "rgb", folder / "seg40", ids, ROOT_ADVICE)
+    for record in records:
+        depth = {"file_name": str(folder / "depth" / f"{record['image_id']}.png"), "scale": 200}
+        record.update(domain_files={"depth": depth}, camera=_NYU_CAMERA)
+    return records
 
 
 def _register() -> None:

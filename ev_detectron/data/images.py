@@ -13,6 +13,15 @@ MAX_PIXELS = 80_000_000
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 
 
+def image_size(path: str) -> tuple[int, int]:
+    """The stored width and height, from the file's header."""
+    try:
+        with PathManager.open(path, "rb") as file, Image.open(file) as image:
+            return image.size
+    except (OSError, Image.DecompressionBombError) as error:
+        raise InputError(f"Cannot read the image {path}: {error}.") from None
+
+
 def read_image(
     path: str | os.PathLike[str], image_format: str, size: tuple[int, int] | None = None
 ) -> np.ndarray:

@@ -18,8 +18,12 @@ from .images import IMAGE_SUFFIXES
 logger = logging.getLogger(__name__)
 
 
-def read_labels(path: str, num_classes: int, ignore_label: int) -> np.ndarray:
-    """Each pixel's class index, and `num_classes` where it is void. A palette is not applied."""
+def read_labels(path: str, num_classes: int, ignore_label: int, first_label: int = 0) -> np.ndarray:
+    """Each pixel's class index, and `num_classes` where it is void. A palette is not applied.
+
+    Args:
+        first_label: the value that stands for class 0.
+    """
     try:
         with PathManager.open(path, "rb") as file, Image.open(file) as image:
             labels = np.asarray(image.convert("RGB") if image.mode in ("LA", "RGBA") else image)
@@ -30,14 +34,21 @@ def read_labels(path: str, num_classes: int, ignore_label: int) -> np.ndarray:
             raise InputError(f"{path} holds colours. Save class indices, as a palette or grey PNG.")
         labels = labels[..., 0]
     labels = labels.astype(np.int32)
-    void = labels == ignore_label
-    if (outside := ~void & ((labels < 0) | (labels >= num_classes))).any():
+    void, last_label = labels == ignore_label, first_label + num_classes - 1
+    if (outside := ~void & ((labels < first_label) | (labels > last_label))).any():
         raise InputError(
-            f"{path} has the label {labels[outside][0]}, but the classes are 0 to "
-            f"{num_classes - 1}, and {ignore_label} for void."
+            f"{path} has the label {labels[outside][0]}, but the classes are {first_label} to "
+            f"{last_label}, and {ignore_label} for void."
         )
+    labels -= first_label
     labels[void] = num_classes
     return labels
+
+
+def labels_of(record: Record, num_classes: int) -> np.ndarray:
+    """`read_labels` for a loaded record."""
+    path = record["sem_seg_file_name"]
+    return read_labels(path, num_classes, record["ignore_label"], record["first_label"])
 
 
 def read_lines(path: str | os.PathLike[str]) -> list[str]:

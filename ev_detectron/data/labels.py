@@ -9,7 +9,8 @@ from detectron2.data import MetadataCatalog
 from ..errors import InputError
 from ..evidence import ClassNames
 from .coco import Record
-from .label_files import read_labels
+from .images import image_size
+from .label_files import labels_of
 from .mapper import BaseTrainMapper, CaptionTrainMapper, InstanceTrainMapper, SemSegTrainMapper
 
 
@@ -67,14 +68,16 @@ class PixelLabels(Labels):
 
     def prepare(self, records: list[Record], name: str, num_classes: int) -> None:
         """Reads every label map, so that a bad one stops a run at its start."""
-        ignore_label = MetadataCatalog.get(name).get("ignore_label", 255)
+        metadata = MetadataCatalog.get(name)
+        ignore_label = metadata.get("ignore_label", 255)
         num_classes = len(self.classes(name)) or num_classes
         seen: set[int] = set()
-        for record in (record for record in records if self.key in record):
-            labels = read_labels(record[self.key], num_classes, ignore_label)
+        for record in (record for record in records if PixelLabels.key in record):
+            record.update(ignore_label=ignore_label, first_label=metadata.get("first_label", 0))
+            labels = labels_of(record, num_classes)
             values = set(np.bincount(labels.ravel()).nonzero()[0].tolist())
             record["height"], record["width"] = labels.shape
-            record.update(ignore_label=ignore_label, sem_seg_classes=values - {num_classes})
+            record["sem_seg_classes"] = values - {num_classes}
             seen |= values
         if num_classes == 2 and seen == {0, num_classes}:
             raise InputError(
@@ -84,6 +87,20 @@ class PixelLabels(Labels):
 
     def present(self, record: Record) -> set[int] | None:
         return record.get("sem_seg_classes")
+
+
+class DenseLabels(PixelLabels):
+    key = "domain_files"
+
+    def prepare(self, records: list[Record], name: str, num_classes: int) -> None:
+        for record in records:
+            # Some domains follow from the image alone, so every record has labels.
+            record.setdefault(self.key, {})
+            if not num_classes:
+                record.pop(PixelLabels.key, None)
+            if MetadataCatalog.get(name).get("public"):
+                record["width"], record["height"] = image_size(record["file_name"])
+        super().prepare(records, name, num_classes)
 
 
 class CaptionLabels(Labels):
@@ -99,4 +116,9 @@ class CaptionLabels(Labels):
 
 
 # By `EvidenceModel.task`.
-LABELS = {"instances": InstanceLabels(), "sem_seg": PixelLabels(), "caption": CaptionLabels()}
+LABELS = {
+    "instances": InstanceLabels(),
+    "sem_seg": PixelLabels(),
+    "dense": DenseLabels(),
+    "caption": CaptionLabels(),
+}

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from detectron2.config import CfgNode
@@ -14,13 +15,15 @@ from detectron2.data import transforms as T
 from ..errors import InputError
 from ..evidence import ClassNames, Evidence
 from .coco import Record
+from .domain_labels import DomainLabels, TrackedInput
 from .images import read_image
-from .label_files import read_labels
+from .label_files import labels_of
 
 
 def _read(record: Record, image_format: str) -> np.ndarray:
     size = (record["width"], record["height"]) if "width" in record and "height" in record else None
-    return read_image(record["file_name"], image_format, size)
+    image = read_image(record["file_name"], image_format, size)
+    return cv2.GaussianBlur(image, (0, 0), record["blur"]) if record.get("blur") else image
 
 
 def _tensor(image: np.ndarray) -> torch.Tensor:
@@ -56,8 +59,13 @@ class TestMapper:
 class BaseTrainMapper:
     """Augments an image, and gives it labels and evidence that are true of the result."""
 
-    def __init__(self, cfg: CfgNode, classes: ClassNames) -> None:
+    def __init__(self, cfg: CfgNode, classes: ClassNames, domains: Sequence[str] = ()) -> None:
+        """
+        Args:
+            domains: those that "domains" should have labels for, or the means to derive them.
+        """
         self._classes = classes
+        self._domain_labels = DomainLabels(cfg, domains, len(classes)) if domains else None
         self._image_format = cfg.INPUT.FORMAT
         self._num_captions = cfg.EVIDENCE.TRAIN.NUM_CAPTIONS
         # Without labels in the image's frame, there is no telling what a crop would leave true.
@@ -68,8 +76,10 @@ class BaseTrainMapper:
     def __call__(self, record: Record) -> dict[str, Any]:
         evidence = Evidence.parse(record.get("evidence"))
         evidence = replace(evidence, captions=self._draw(evidence.captions))
-        image = T.AugInput(_read(record, self._image_format))
+        image = TrackedInput(_read(record, self._image_format))
         labels = self.augment(image, record, evidence)
+        if self._domain_labels:
+            labels["domains"] = self._domain_labels(record, image, labels)
         inputs = {"file_name": record["file_name"], "image": _tensor(image.image)}
         return {**inputs, "evidence": evidence, **labels}
 
@@ -105,8 +115,8 @@ class BaseTrainMapper:
 class InstanceTrainMapper(BaseTrainMapper):
     """Adds "instances", as Detectron2's mapper does."""
 
-    def __init__(self, cfg: CfgNode, classes: ClassNames) -> None:
-        super().__init__(cfg, classes)
+    def __init__(self, cfg: CfgNode, classes: ClassNames, domains: Sequence[str] = ()) -> None:
+        super().__init__(cfg, classes, domains)
         self._stock = DatasetMapper(cfg, is_train=True)
         self._stock_for_bitmasks = DatasetMapper(cfg, is_train=True, instance_mask_format="bitmask")
 
@@ -130,8 +140,8 @@ class InstanceTrainMapper(BaseTrainMapper):
 class SemSegTrainMapper(BaseTrainMapper):
     """Adds "sem_seg", with DeepLab's augmentation: resize, crop, flip."""
 
-    def __init__(self, cfg: CfgNode, classes: ClassNames) -> None:
-        super().__init__(cfg, classes)
+    def __init__(self, cfg: CfgNode, classes: ClassNames, domains: Sequence[str] = ()) -> None:
+        super().__init__(cfg, classes, domains)
         self._ignore_value = cfg.MODEL.SEM_SEG_HEAD.IGNORE_VALUE
         if 0 <= self._ignore_value < len(classes):
             raise InputError("MODEL.SEM_SEG_HEAD.IGNORE_VALUE must not be the index of a class.")
@@ -141,12 +151,16 @@ class SemSegTrainMapper(BaseTrainMapper):
             limit, void = options.SINGLE_CATEGORY_MAX_AREA, len(classes)
             crop = [T.RandomCrop_CategoryAreaConstraint(options.TYPE, options.SIZE, limit, void)]
         self._with_crop = T.AugmentationList([resize, *crop, *flip])
+        self._crops_domains = T.AugmentationList([resize, *[c.crop_aug for c in crop], *flip])
 
     def augment(self, image: T.AugInput, record: Record, evidence: Evidence) -> dict[str, Any]:
         if "sem_seg_file_name" not in record:
-            return super().augment(image, record, evidence)
+            if not self._domain_labels or evidence:
+                return super().augment(image, record, evidence)
+            self._crops_domains(image)
+            return {}
         void = len(self._classes)
-        labels = read_labels(record["sem_seg_file_name"], void, record["ignore_label"])
+        labels = labels_of(record, void)
         # Detectron2 resizes these two types only.
         image.sem_seg = labels.astype(np.uint8 if void < 256 else np.float32)
         self._with_crop(image)

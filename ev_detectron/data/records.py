@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from detectron2.config import CfgNode
@@ -12,6 +12,7 @@ from detectron2.utils.file_io import PathManager
 from ..errors import InputError
 from ..evidence import ClassNames, Evidence
 from .coco import Record
+from .domain_files import origins
 from .labels import LABELS
 from .register import check_registered
 
@@ -63,13 +64,30 @@ def load_training_records(
         for record in load_records(name, task, num_classes):
             labels.prepare_for_training(record, cfg)
             for_heads = record["evidence"] or labels.present(record) is not None
-            if labels.key in record or (for_heads and cfg.EVIDENCE.HEADS):
+            for_task = labels.key in record and task != "dense"
+            for_dense_heads = origins(record, cfg.MODEL.DENSE.DOMAINS)
+            if for_task or for_dense_heads or (for_heads and cfg.EVIDENCE.HEADS):
                 records.append(record)
                 if MetadataCatalog.get(name).get("public"):
                     public.append(image_key(record))
     if not records:
         raise InputError(f"No image of {list(cfg.DATASETS.TRAIN)} has a label to train on.")
     return records, public
+
+
+def check_domains(records: Sequence[Record], groups: Iterable[Sequence[str]], source: str) -> None:
+    """Some record must have labels for all the domains of each group, in files that exist."""
+    for group in groups:
+        if not any(all(origins(record, [name]) for name in group) for record in records):
+            raise InputError(
+                f"No image of {source} has labels for {' and '.join(group)}, or labels to derive "
+                "them from."
+            )
+        for record in records:
+            files = record.get("domain_files", {})
+            for name in origins(record, group) & set(files):
+                if not PathManager.isfile(path := files[name]["file_name"]):
+                    raise InputError(f"The {name} label {path} does not exist.")
 
 
 def load_test_records(

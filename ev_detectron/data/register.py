@@ -1,11 +1,9 @@
 """Registering data sets whose records carry evidence."""
 
-import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from ..errors import InputError, suggestion
@@ -75,7 +73,7 @@ def register_coco_evidence(
         captions: a captions file. It may list images that `instances` does not.
         evidence: a JSON Lines evidence file. Given alone, it also lists the images.
     """
-    _check_unregistered(name)
+    check_unregistered(name)
     if not (instances or captions or evidence):
         raise InputError(f"The data set '{name}' needs an instances, captions or evidence file.")
 
@@ -117,7 +115,7 @@ def register_label_maps(
         ignore_label: the value of void pixels.
         captions, evidence: as for `register_coco_evidence`.
     """
-    _check_unregistered(name)
+    check_unregistered(name)
     if not isinstance(ignore_label, int):
         raise InputError(f"The ignore label of '{name}' must be a number, not {ignore_label!r}.")
 
@@ -141,7 +139,7 @@ def register_label_maps(
         add_evidence(name, evidence)
 
 
-def _check_unregistered(name: str) -> None:
+def check_unregistered(name: str) -> None:
     if name in DatasetCatalog:
         raise InputError(f"A data set named '{name}' is already registered. Choose another name.")
 
@@ -152,36 +150,3 @@ def require_paths(name: str, *paths: str, advice: str = "") -> None:
         raise InputError(
             f"The data set '{name}' needs these, which do not exist:{listing}\n{advice}".strip()
         )
-
-
-def register_config_datasets(cfg: CfgNode) -> None:
-    """Register the data sets that `EVIDENCE.DATASETS` names. Calling it again is harmless."""
-    for name, entry in cfg.EVIDENCE.DATASETS.items():
-        given = {key.upper() for key in entry} if isinstance(entry, Mapping) else set()
-        if "IMAGES" not in given:
-            raise InputError(f"EVIDENCE.DATASETS.{name} needs IMAGES, the folder of its images.")
-        register: Callable[..., None] = (
-            register_label_maps if "LABELS" in given else register_coco_evidence
-        )
-        keys = [key.upper() for key in inspect.signature(register).parameters if key != "name"]
-        for key in entry:
-            if key.upper() not in keys:
-                raise InputError(
-                    f"Unknown key EVIDENCE.DATASETS.{name}.{key}.{suggestion(key, keys)} Give "
-                    "either LABELS or COCO-format files."
-                )
-        files = {key.lower(): _as_argument(key, value) for key, value in entry.items()}
-        registered = name in DatasetCatalog and MetadataCatalog.get(name).get("config_files")
-        if registered == files:
-            continue
-        if registered:
-            DatasetCatalog.remove(name)
-            MetadataCatalog.remove(name)
-        register(name, **files)
-        MetadataCatalog.get(name).config_files = files
-
-
-def _as_argument(key: str, value: Any) -> Any:
-    if key.upper() == "IGNORE_LABEL" or (key.upper() == "CLASSES" and not isinstance(value, str)):
-        return value if value is not None else ()
-    return os.path.expanduser(str(value or ""))

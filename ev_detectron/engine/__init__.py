@@ -1,5 +1,6 @@
 from .checkpoint import EvidenceCheckpointer, export_weights
 from .config_files import load_config, ready_models
+from .graph_trainer import GraphTrainer
 from .launch import launch
 from .loading import load_model
 from .predictor import EvidencePredictor
@@ -10,6 +11,7 @@ __all__ = [
     "EvidenceCheckpointer",
     "EvidencePredictor",
     "EvidenceTrainer",
+    "GraphTrainer",
     "export_weights",
     "launch",
     "load_config",

@@ -10,6 +10,7 @@ from detectron2.checkpoint import DetectionCheckpointer
 from safetensors.torch import save
 from torch import nn
 
+from ..consistency.configured import function_prefix, functions_of
 from ..evidence import ClassNames
 from ..modeling import EvidenceModel, adapt
 from .hub_trunks import trunk_prefix
@@ -54,6 +55,11 @@ class EvidenceCheckpointer(DetectionCheckpointer):
             head.has_weights = not any(
                 k.startswith(f"evidence_heads.{name}.") for k in self.unloaded
             )
+        functions = functions_of(model)
+        for pair in functions.learned:
+            # One of another shape has loaded its flag, and only some of its weights.
+            if any(key.startswith(function_prefix(pair)) for key in self.unloaded):
+                functions.function(pair).trained.fill_(False)
         return checkpoint
 
 
@@ -87,6 +93,8 @@ def export_weights(model: EvidenceModel, path: Path) -> None:
         for name, head in model.evidence_heads.named_heads()
         if not head.has_weights
     )
+    functions = functions_of(model)
+    untrained += tuple(map(function_prefix, functions.untrained(functions.pairs)))
     tensors = {}
     for key, value in model.network.state_dict().items():
         value = value.cpu().contiguous()

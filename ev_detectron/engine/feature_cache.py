@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from detectron2.config import CfgNode
 from torch import Tensor
 
 from ..errors import InputError
@@ -23,8 +24,11 @@ class _Packed:
         self.scale = None
         if feature.dim() == 3:
             feature = feature.permute(1, 2, 0).float()
-            self.scale = (feature.abs().amax(dim=(0, 1)).clamp(min=1e-6) / 127).cpu()
-            feature = (feature.cpu() / self.scale).round_().to(torch.int8).contiguous()
+            scale = feature.abs().amax(dim=(0, 1)).clamp(min=1e-6) / 127
+            feature, self.scale = (
+                (feature / scale).round_().to(torch.int8).contiguous(),
+                scale.cpu(),
+            )
         self.values = feature.cpu()
 
     def cut(self, cells: tuple[slice, ...]) -> "_Packed":
@@ -37,12 +41,15 @@ def _collate(features: list[_Packed], device: torch.device) -> Tensor:
     if features[0].scale is None:
         return torch.stack([feature.values for feature in features]).to(device)
     shape = [max(sizes) for sizes in zip(*(f.values.shape for f in features), strict=True)]
-    batch = torch.zeros(len(features), *shape, dtype=features[0].dtype, device=device)
-    for row, feature in zip(batch, features, strict=True):
+    # Bytes are what travels to a GPU, and all at once.
+    packed, scales = torch.zeros(len(features), *shape, dtype=torch.int8), []
+    for row, feature in zip(packed, features, strict=True):
         assert feature.scale is not None
         height, width, _ = feature.values.shape
-        row[:height, :width].copy_(feature.values).mul_(feature.scale.to(row))
-    return batch.permute(0, 3, 1, 2)
+        row[:height, :width] = feature.values
+        scales.append(feature.scale)
+    batch = packed.to(device).to(features[0].dtype)
+    return batch.mul_(torch.stack(scales).to(batch)[:, None, None]).permute(0, 3, 1, 2)
 
 
 class FeatureCache:
@@ -93,3 +100,10 @@ class FeatureCache:
             self._free_bytes -= size
             self._entries[key] = entry
         return entry
+
+
+def build_feature_cache(cfg: CfgNode, model: EvidenceModel) -> FeatureCache | None:
+    options = cfg.EVIDENCE.TRAIN
+    if not options.CACHE_FEATURES and not options.CACHE_CROP:
+        return None
+    return FeatureCache(model, options.CACHE_FEATURES, options.CACHE_GB, options.CACHE_CROP)

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..domains.maps import grid_size
 from ..errors import InputError
 from ..evidence import Evidence
 from ..modeling import EvidenceDeepLab, EvidenceModel
@@ -40,6 +41,13 @@ class FeatureCropper:
         rows, columns = self._window(starts, stride=1)
         labels = inputs["sem_seg"][rows, columns]
         cropped = {**inputs, "image": inputs["image"][:, rows, columns], "sem_seg": labels}
+        if "domains" in inputs:
+            stride = self._model.dense_heads.stride
+            window = [
+                *(round(start / stride) for start in starts),
+                *grid_size(labels.shape, stride),
+            ]
+            cropped["domains"] = {name: m.crop(*window) for name, m in inputs["domains"].items()}
         # A head must be told what the crop shows. A multi-modal network is told of the whole
         # image, as at test time.
         if self._model.evidence_heads:

@@ -13,10 +13,11 @@ from PIL import Image
 from ..data.images import IMAGE_SUFFIXES, read_image
 from ..errors import InputError
 from ..evaluation import PRESENTERS
-from ..evaluation.pictures import draw_before_after
+from ..evaluation.pictures import draw_panels, panel_photo
 from ..evidence import Evidence
 from ..evidence.words import fold
-from .label_map_folder import LabelMapFolder, is_own_label_map
+from ..modeling import DomainModel
+from .map_folder import MapFolder, is_own_map
 from .predictor import EvidencePredictor
 
 PREDICTIONS_VERSION = 1
@@ -59,15 +60,19 @@ def find_images(inputs: Sequence[Path], output_dir: Path) -> list[ImageFile]:
 
 def _is_result(path: Path, output_dir: Path) -> bool:
     path = path.resolve()
-    if path.is_relative_to((output_dir / "sem_seg").resolve()):
-        return is_own_label_map(path)
-    return path.is_relative_to((output_dir / "pictures").resolve())
+    if path.is_relative_to((output_dir / "pictures").resolve()):
+        return True
+    return path.suffix == ".png" and path.is_relative_to(output_dir.resolve()) and is_own_map(path)
+
+
+def check_is_folder(output_dir: Path) -> None:
+    if output_dir.exists() and not output_dir.is_dir():
+        raise InputError(f"--output {output_dir} is a file, not a folder.")
 
 
 def check_output_dir(output_dir: Path, *, pictures: bool) -> None:
     """Only the results of an earlier run may be replaced."""
-    if output_dir.exists() and not output_dir.is_dir():
-        raise InputError(f"--output {output_dir} is a file, not a folder.")
+    check_is_folder(output_dir)
     final, partial = _prediction_files(output_dir)
     if final.exists() and not _is_ours(final):
         raise InputError(f"{final} was not written by ev-detectron. Choose another --output.")
@@ -97,9 +102,10 @@ class FolderPrediction:
         pictures: bool,
     ) -> None:
         self._predictor, self._output_dir, self._pictures = predictor, output_dir, pictures
-        self._presenter = PRESENTERS[predictor.model.task](predictor.model.classes)
-        names = [image.name for image in images] if self._presenter.writes_label_maps else []
-        self._label_maps = LabelMapFolder(output_dir, names)
+        model, names = predictor.model, [image.name for image in images]
+        domains = model.domains if isinstance(model, DomainModel) else []
+        self._presenter = PRESENTERS[model.task](model.classes, domains)
+        self._maps = {one: MapFolder(output_dir, one, names) for one in self._presenter.map_names}
         self._images: list[dict[str, Any]] = []
         self._num_annotations = 0
 
@@ -145,17 +151,17 @@ class FolderPrediction:
             "conditioning": after["conditioning"],
             "readings": after["readings"],
         }
-        annotations, label_map = presenter.export(after, {**entry, "image_id": entry["id"]})
-        if label_map is not None:
-            entry["sem_seg_file_name"] = self._label_maps.save(image.name, label_map)
+        annotations, maps = presenter.export(after, {**entry, "image_id": entry["id"]})
+        for name, encoded_map in maps.items():
+            entry[f"{name}_file_name"] = self._maps[name].save(image.name, encoded_map)
         self._images.append(entry)
         for annotation in annotations:
             self._write_annotation(annotation)
         if self._pictures:
-            picture = draw_before_after(
-                presenter, bgr[:, :, ::-1], before, after, _summary(evidence)
+            panels = presenter.panels(
+                panel_photo(bgr[:, :, ::-1]), before, after, _summary(evidence)
             )
-            self._save(picture, image.name)
+            self._save(draw_panels(panels), image.name)
         changes = presenter.describe_changes(before, after)
         read = [_in_words(one) for one in after["readings"] if _is_news(one)]
         return after["conditioning"], [*read, *(changes or [presenter.unchanged])]

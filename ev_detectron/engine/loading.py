@@ -10,6 +10,7 @@ from detectron2.modeling import META_ARCH_REGISTRY
 from torch import nn
 
 from ..config import without_crop
+from ..consistency.configured import FUNCTIONS_PREFIX, attach_functions
 from ..data import LABELS, register_config_datasets
 from ..errors import InputError, suggestion
 from ..evidence import ClassNames
@@ -17,6 +18,7 @@ from ..modeling import EvidenceModel, adapt
 from ..modeling.protocol import configured_classes
 from ..modeling.stock import OpaqueModel, StockPanopticFPN
 from .checkpoint import EvidenceCheckpointer
+from .function_training import load_functions
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +37,9 @@ def build_model(cfg: CfgNode) -> EvidenceModel:
             "--import MODULE loads your own."
         )
     network = META_ARCH_REGISTRY.get(name)(without_crop(cfg)).to(torch.device(cfg.MODEL.DEVICE))
-    return adapt_as_configured(network, cfg)
+    model = adapt_as_configured(network, cfg)
+    attach_functions(model, cfg)
+    return model
 
 
 def adapt_as_configured(network: nn.Module, cfg: CfgNode) -> EvidenceModel:
@@ -47,7 +51,7 @@ def adapt_as_configured(network: nn.Module, cfg: CfgNode) -> EvidenceModel:
 
 
 def load_model(cfg: CfgNode, *, resume: bool = False) -> EvidenceModel:
-    """The model with `MODEL.WEIGHTS`, in eval mode. Only evidence heads may be missing.
+    """The model with `MODEL.WEIGHTS`, in eval mode. Evidence heads and functions may be missing.
 
     Args:
         resume: prefer the last checkpoint in `OUTPUT_DIR`.
@@ -63,7 +67,9 @@ def load_model(cfg: CfgNode, *, resume: bool = False) -> EvidenceModel:
     if not path:
         raise InputError("MODEL.WEIGHTS is empty. Set it to a trained checkpoint.")
     checkpointer.load(path)
-    if missing := [key for key in checkpointer.unloaded if not key.startswith("evidence_heads.")]:
+    load_functions(model, cfg)
+    optional = ("evidence_heads.", FUNCTIONS_PREFIX)
+    if missing := [key for key in checkpointer.unloaded if not key.startswith(optional)]:
         raise InputError(
             f"{path} lacks {len(missing)} of the model's weights or has them in another shape, "
             f"such as {missing[0]}. Set MODEL.WEIGHTS to a checkpoint trained with this config."
@@ -82,7 +88,7 @@ def ensure_class_names(model: EvidenceModel, cfg: CfgNode) -> None:
 def name_classes(model: EvidenceModel, cfg: CfgNode) -> None:
     """Name the model's classes after the config's first data set that has names."""
     labels = LABELS[model.task]
-    for name in [*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST]:
+    for name in [*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST] if model.has_classes else []:
         if name in DatasetCatalog and not labels.classes(name):
             # Data sets of the user's own files learn their names as they load.
             DatasetCatalog.get(name)
@@ -94,6 +100,8 @@ def name_classes(model: EvidenceModel, cfg: CfgNode) -> None:
 
 
 def number_unnamed_classes(model: EvidenceModel) -> None:
+    if not model.has_classes:
+        return
     if not model.num_classes:
         raise InputError("Nothing names this model's classes. Set EVIDENCE.CLASS_NAMES.")
     if not model.classes:

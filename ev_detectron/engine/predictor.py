@@ -1,6 +1,7 @@
 """Predicting one image at a time."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,11 @@ from detectron2.config import CfgNode
 
 from ..conditioning import ConditionedModel
 from ..config import with_evidence_keys
+from ..consistency.configured import build_energy
+from ..consistency.energy import Calibration
 from ..data import TestMapper
 from ..errors import InputError
+from ..evaluation.energy import WithEnergy
 from ..evidence import Evidence
 from ..modeling import Activations
 from .config_files import load_config
@@ -74,3 +78,22 @@ class EvidencePredictor:
         """
         encoded = image if isinstance(image, Activations) else self.encode(image)
         return self.conditioned.predict(encoded, evidence)
+
+    @cached_property
+    def _with_energy(self) -> WithEnergy:
+        return WithEnergy(self.conditioned, build_energy(self.cfg, self.model))
+
+    @property
+    def calibration(self) -> Calibration:
+        """The energy's mu and sigma. Raises `InputError` for a model that has no energy."""
+        return self._with_energy.energy.require_calibration()
+
+    def energy(self, image: np.ndarray | Activations) -> dict[str, Any]:
+        """How far the plain outputs contradict each other.
+
+        Returns:
+            "energy", in standard deviations above the calibration's mean; "energy_map", a coarse
+            map of the whole image with that mean; and each path's raw "inconsistency".
+        """
+        self._with_energy.energy.require_calibration()
+        return self._with_energy.of(image if isinstance(image, Activations) else self.encode(image))

@@ -19,20 +19,34 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..conditioning import ConditionedModel
 from ..config import with_evidence_keys
+from ..consistency import ConsistentModel
+from ..consistency.configured import (
+    CALIBRATION_KEY,
+    FUNCTIONS_PREFIX,
+    build_criterion,
+    build_energy,
+    configured_terms,
+    energy_paths,
+    functions_of,
+    used_pairs,
+)
 from ..data import (
     LABELS,
     BaseTrainMapper,
     TrainBatches,
+    check_domains,
     load_training_records,
     register_config_datasets,
 )
 from ..errors import InputError
-from ..evaluation import SCORINGS, EvaluationSet, check_classes, evaluate
+from ..evaluation import EvaluationSet, check_classes, evaluate
 from ..evidence import Evidence
-from ..modeling import EvidenceModel, select_parameters
+from ..modeling import DomainModel, EvidenceModel, select_parameters
 from ..modeling.stock import StockModel
 from .checkpoint import EvidenceCheckpointer
-from .feature_cache import FeatureCache
+from .energy_hook import EnergyHook, calibration_set
+from .feature_cache import FeatureCache, build_feature_cache
+from .function_training import FunctionRounds, load_functions
 from .loading import (
     adapt_as_configured,
     build_model,
@@ -52,7 +66,7 @@ def _cpu_has_bfloat16() -> bool:
 
 
 class EvidenceTrainer(DefaultTrainer):
-    """`DefaultTrainer` for models with evidence heads, on CPUs too, with an exact resume.
+    """`DefaultTrainer` with evidence heads and consistency terms, on CPUs too. It resumes exactly.
 
     trainer = EvidenceTrainer(cfg)
     trainer.resume_or_load(resume=False)
@@ -93,42 +107,67 @@ class EvidenceTrainer(DefaultTrainer):
             # Found now, a mistake here does not cost the whole run.
             EvaluationSet(cfg, name, model, self._public_images).check(ConditionedModel(cfg, model))
 
-        self._trainer = self._build_step(cfg, model)
+        self.calibration_set = None
+        if energy_paths(cfg) and cfg.CONSISTENCY.ENERGY.PERIOD > 0:
+            self.calibration_set = calibration_set(cfg, model, self._public_images)
+
+        self._freeze(cfg, model)
+        self._seed = cfg.SEED if cfg.SEED >= 0 else int(comm.shared_random_seed())
+        self.feature_cache = build_feature_cache(cfg, model)
+        module: nn.Module = model
+        if isinstance(model, DomainModel) and (terms := configured_terms(cfg)):
+            module = ConsistentModel(model, build_criterion(cfg, model, terms))
+        batches = self.batches_for([[name] for name in self.label_domains()])
+        self._trainer = self.build_step(cfg, module, batches, self.feature_cache)
         self.scheduler = self.build_lr_scheduler(cfg, self.optimizer)
         self.checkpointer = EvidenceCheckpointer(model, cfg.OUTPUT_DIR, trainer=weakref.proxy(self))
-        self._weights_loaded = False
+        self._weights_loaded = self._resume = False
+        if self.calibration_set:
+            self.register_hooks([EnergyHook(cfg, model, self.calibration_set)])
         self.register_hooks(self.build_hooks())
 
-    def _build_step(self, cfg: CfgNode, model: EvidenceModel) -> TrainStep:
-        options = cfg.EVIDENCE.TRAIN
-        for name in select_parameters(model, options.FROZEN, key="EVIDENCE.TRAIN.FROZEN"):
+    def _freeze(self, cfg: CfgNode, model: EvidenceModel) -> None:
+        for name in select_parameters(
+            model, cfg.EVIDENCE.TRAIN.FROZEN, key="EVIDENCE.TRAIN.FROZEN"
+        ):
             model.get_parameter(name).requires_grad_(False)
         if not any(parameter.requires_grad for parameter in model.parameters()):
             raise InputError("EVIDENCE.TRAIN.FROZEN leaves nothing to train.")
+
+    def label_domains(self) -> list[str]:
+        """The domains whose labels the model's training reads."""
+        names = list(self.cfg.MODEL.DENSE.DOMAINS)
+        for term in configured_terms(self.cfg):
+            names += [*term.predictions, *term.path[-1:] * (term.loss == "separate")]
+        return names
+
+    def batches_for(self, groups: Sequence[Sequence[str]]) -> TrainBatches:
+        """Batches with labels by domain. Some image must have all those of a group."""
+        check_domains(self._records, groups, "DATASETS.TRAIN")
+        domains = sorted({name for group in groups for name in group})
+        mapper = self.build_train_mapper(self.cfg, self.evidence_model, domains)
+        return TrainBatches(self.cfg, self._records, mapper, self._seed)
+
+    def build_step(
+        self, cfg: CfgNode, module: nn.Module, batches: TrainBatches, cache: FeatureCache | None
+    ) -> TrainStep:
+        """A step that trains the unfrozen parameters of `module` on the losses that it returns."""
         on_gpu = cfg.MODEL.DEVICE.startswith("cuda")
         if cfg.SOLVER.AMP.ENABLED and not on_gpu:
             # Convolutions on a CPU are fastest in this layout.
-            model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-        seed = cfg.SEED if cfg.SEED >= 0 else int(comm.shared_random_seed())
-        batches = TrainBatches(cfg, self._records, self.build_train_mapper(cfg, model), seed)
-        cache = None
-        if options.CACHE_FEATURES or options.CACHE_CROP:
-            cache = FeatureCache(
-                model, options.CACHE_FEATURES, options.CACHE_GB, options.CACHE_CROP
-            )
+            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         device_ids = [comm.get_local_rank()] if on_gpu else None
         step = TrainStep(
-            create_ddp_model(model, broadcast_buffers=False, device_ids=device_ids),
+            create_ddp_model(module, broadcast_buffers=False, device_ids=device_ids),
             batches,
-            self.build_optimizer(cfg, model),
+            self.build_optimizer(cfg, module),
             mixed_precision=cfg.SOLVER.AMP.ENABLED and (on_gpu or _cpu_has_bfloat16()),
             cache=cache,
         )
-        for module in model.modules():
+        for layer in module.modules():
             # A frozen layer's running statistics are frozen with it.
-            if isinstance(module, nn.modules.batchnorm._BatchNorm) and module.affine:
-                module.train(module.weight.requires_grad)
+            if isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer.affine:
+                layer.train(layer.weight.requires_grad)
         return step
 
     def resume_or_load(self, resume: bool = True) -> None:
@@ -139,6 +178,11 @@ class EvidenceTrainer(DefaultTrainer):
         self._check_start(
             self.checkpointer.get_checkpoint_file() if resumed else self.cfg.MODEL.WEIGHTS, resumed
         )
+        if not resumed:
+            load_functions(model, self.cfg)
+        if self.start_iter < self.max_iter:
+            # It was for the weights as they are now.
+            model.provenance.pop(CALIBRATION_KEY, None)
         model.prepare(self._records)
         self._prepare_heads()
         seen = {*model.provenance.get("training_images", []), *self._public_images}
@@ -147,7 +191,7 @@ class EvidenceTrainer(DefaultTrainer):
         # The saved rate belongs to the old schedule, and SOLVER.MAX_ITER may have grown.
         for group, rate in zip(self.optimizer.param_groups, self.scheduler.get_lr(), strict=True):
             group["lr"] = rate
-        self._weights_loaded = True
+        self._weights_loaded, self._resume = True, resume
 
     def _check_start(self, path: str, resumed: bool) -> None:
         model, unloaded = self.evidence_model, self.checkpointer.unloaded
@@ -155,6 +199,8 @@ class EvidenceTrainer(DefaultTrainer):
             return
         if len(unloaded) == len(model.state_dict()):
             raise InputError(f"No weight in {path} fits this model. Check MODEL.WEIGHTS.")
+        # Missing functions are trained first.
+        unloaded = [key for key in unloaded if not key.startswith(FUNCTIONS_PREFIX)]
         frozen = {name for name, value in model.named_parameters() if not value.requires_grad}
         if needed := [key for key in unloaded if resumed or key in frozen]:
             reason = "a resumed run needs" if resumed else "is frozen, and would stay untrained"
@@ -184,6 +230,10 @@ class EvidenceTrainer(DefaultTrainer):
     def train(self) -> Any:
         if not self._weights_loaded:
             self.resume_or_load(resume=False)
+        cfg, model = self.cfg, self.evidence_model
+        if isinstance(model, DomainModel) and functions_of(model).untrained(used_pairs(cfg)):
+            rounds = FunctionRounds(cfg, self, model, self.batches_for, used_pairs(cfg))
+            rounds.run(resume=self._resume)
         return super().train()
 
     def state_dict(self) -> dict[str, Any]:
@@ -204,8 +254,10 @@ class EvidenceTrainer(DefaultTrainer):
         return build_model(cfg)
 
     @classmethod
-    def build_train_mapper(cls, cfg: CfgNode, model: EvidenceModel) -> BaseTrainMapper:
-        return LABELS[model.task].mapper(cfg, model.classes)
+    def build_train_mapper(
+        cls, cfg: CfgNode, model: EvidenceModel, domains: Sequence[str] = ()
+    ) -> BaseTrainMapper:
+        return LABELS[model.task].mapper(cfg, model.classes, domains)
 
     @classmethod
     def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
@@ -252,6 +304,8 @@ class EvidenceTrainer(DefaultTrainer):
             # Each process has batch statistics of its own. Checkpoints hold the first one's.
             for buffer in model.buffers():
                 torch.distributed.broadcast(buffer, src=0)
+        if isinstance(model, ConsistentModel):
+            model = model.model
         cfg = with_evidence_keys(cfg)
         register_config_datasets(cfg)
         if not isinstance(model, EvidenceModel):
@@ -259,14 +313,18 @@ class EvidenceTrainer(DefaultTrainer):
             ensure_class_names(model, cfg)
         conditioned = ConditionedModel(cfg, model)
         sets = [EvaluationSet(cfg, name, model) for name in cfg.DATASETS.TEST]
+        energy = None
+        try:
+            energy = build_energy(cfg, model) if energy_paths(cfg) else None
+        except InputError as error:
+            logger.warning(f"The energy is left out. {error}")
         if isinstance(evaluators, DatasetEvaluator):
             evaluators = [evaluators]
         results: dict[str, Any] = OrderedDict()
         for data, evaluator in zip(sets, evaluators or [None] * len(sets), strict=True):
             folder = os.path.join(cfg.OUTPUT_DIR, "inference", data.name if len(sets) > 1 else "")
             evaluator = evaluator or cls.build_evaluator(cfg, data.name)
-            evaluator = evaluator or SCORINGS[data.task](cfg, data).evaluator(folder)
-            results[data.name] = evaluate(conditioned, data, folder, evaluator)
+            results[data.name] = evaluate(cfg, conditioned, data, folder, evaluator, energy)
             if comm.is_main_process():
                 logger.info(f"Results of '{conditioned.method}' on {data.description}:")
                 print_csv_format(results[data.name])

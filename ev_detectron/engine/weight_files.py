@@ -18,14 +18,14 @@ INFO_KEY = "ev_detectron"
 WEIGHTS_VERSION = 1
 
 
-def read_weights(path: str) -> dict[str, Any]:
+def read_weights(path: str, *, key: str = "MODEL.WEIGHTS") -> dict[str, Any]:
     """A dict with "model", and `INFO_KEY` for files of ours. Downloads the file if need be."""
     try:
         local = PathManager.get_local_path(path)
     except InputError:
         raise
     except Exception as error:  # Each handler has errors of its own.
-        advice = "set MODEL.WEIGHTS to its path"
+        advice = f"set {key} to its path"
         if path.startswith("hf://"):
             advice = "copy that machine's Hugging Face cache (HF_HOME) here"
         raise InputError(
@@ -33,7 +33,7 @@ def read_weights(path: str) -> dict[str, Any]:
             f"that can, and {advice}."
         ) from None
     if not PathManager.isfile(local):
-        raise InputError(f"The weights {path} do not exist. Put them there, or set MODEL.WEIGHTS.")
+        raise InputError(f"The weights {path} do not exist. Put them there, or set {key}.")
     suffix = path.rsplit(".", 1)[-1].lower()
     try:
         checkpoint = {"safetensors": _read_safetensors, "pkl": _read_pickle}.get(

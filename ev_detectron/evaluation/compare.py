@@ -8,6 +8,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ..conditioning import STATUSES
+from .resampling import draw_counts, with_interval
 from .single_tags import SingleTags
 from .tasks import Scoring
 from .trials import Trial, run_trials
@@ -28,10 +29,7 @@ def compare(
     data = scoring.data
     unscored = single_tags.trials if single_tags else []
     run_trials([*trials, *unscored], scoring, scoring.measures[0].output, timed_images=timed_images)
-    images = len(data.labelled)
-    # The same resamples serve every row, which is what pairs the intervals.
-    drawn = np.random.default_rng(0).multinomial(images, np.full(images, 1 / images), resamples)
-    counts = np.concatenate([np.ones((1, images), dtype=drawn.dtype), drawn])
+    counts = draw_counts(len(data.labelled), resamples)
 
     rows = []
     for measure in scoring.measures:
@@ -76,5 +74,4 @@ def compare(
 
 
 def _gain(name: str, differences: np.ndarray) -> dict[str, float]:
-    low, high = np.nanpercentile(differences[1:], [2.5, 97.5])
-    return {name: float(differences[0]), "low": float(low), "high": float(high)}
+    return dict(zip((name, "low", "high"), with_interval(differences), strict=True))

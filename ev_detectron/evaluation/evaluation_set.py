@@ -14,7 +14,7 @@ from ..modeling import EvidenceModel
 def check_classes(model: EvidenceModel, dataset_name: str) -> None:
     """Labels in another order than the model's would train or score in silence."""
     classes = LABELS[model.task].classes(dataset_name)
-    if not (names := classes.names):
+    if not (names := classes.names) or not model.has_classes:
         return
     if not model.classes:
         model.set_classes(classes, f"The data set '{dataset_name}'")

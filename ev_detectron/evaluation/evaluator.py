@@ -1,15 +1,21 @@
 """Detectron2's evaluation loop, around a conditioned model."""
 
-import json
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from detectron2.config import CfgNode
 from detectron2.evaluation import DatasetEvaluator, inference_on_dataset
 from detectron2.utils import comm
 
 from ..conditioning import STATUSES, ConditionedModel
+from ..consistency import ConsistencyEnergy
+from ..errors import require
+from .energy import WithEnergy
 from .evaluation_set import EvaluationSet
+from .json_files import write_json
+from .measures import RESAMPLES_FILE, MeasureEvaluator
+from .tasks import SCORINGS
 
 RESULTS_VERSION = 1
 
@@ -36,25 +42,34 @@ class EvidenceEvaluator(DatasetEvaluator):
 
 
 def evaluate(
+    cfg: CfgNode,
     conditioned: ConditionedModel,
     data: EvaluationSet,
     output_dir: str,
-    evaluator: DatasetEvaluator,
+    evaluator: DatasetEvaluator | None = None,
+    energy: ConsistencyEnergy | None = None,
 ) -> dict[str, Any]:
-    """Score the model, and write Detectron2's usual files and `results.json`."""
+    """Score the model, and write Detectron2's usual files and `results.json`.
+
+    Args:
+        evaluator: in place of the task's own.
+    """
     data.check(conditioned)
-    evaluators = [evaluator, EvidenceEvaluator(data)]
-    results = inference_on_dataset(conditioned, data.batches(), evaluators)
+    resamples = cfg.EVIDENCE.TEST.RESAMPLES
+    require("EVIDENCE.TEST.RESAMPLES", {" must be from 0 to 10000": 0 <= resamples <= 10_000})
+    scoring = SCORINGS[data.task](cfg, data)
+    evaluator = evaluator or scoring.evaluator(output_dir)
+    evaluators = [*filter(None, [evaluator]), EvidenceEvaluator(data)]
+    if not evaluator or energy or resamples or cfg.EVIDENCE.TEST.BOUNDARIES:
+        evaluators.append(MeasureEvaluator(scoring, energy, resamples, output_dir))
+    if comm.is_main_process():
+        # An earlier run's would pass for this one's.
+        Path(output_dir, RESAMPLES_FILE).unlink(missing_ok=True)
+    model = WithEnergy(conditioned, energy) if energy else conditioned
+    results = inference_on_dataset(model, data.batches(), evaluators)
     if comm.is_main_process():
         header = {"format_version": RESULTS_VERSION, "method": conditioned.method}
         write_json(
             Path(output_dir, "results.json"), {**header, "data": data.description, **results}
         )
     return results
-
-
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    """Scores that are undefined (NaN) become null, so that any JSON reader takes the file."""
-    cleaned = json.loads(json.dumps(content), parse_constant=lambda _: None)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(cleaned, indent=2) + "\n")

@@ -1,27 +1,32 @@
-"""Before and after, side by side."""
+"""Titled panels of one size, side by side."""
 
+import math
 import textwrap
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from .tasks import Presenter
-
 _PANEL_SIDE = 720
 _TITLE_HEIGHT = 30
+_GAP = 8
 
 
-def draw_before_after(
-    presenter: Presenter, rgb: np.ndarray, before: dict[str, Any], after: dict[str, Any], note: str
-) -> Image.Image:
+def panel_photo(rgb: np.ndarray) -> np.ndarray:
     scale = _PANEL_SIDE / max(rgb.shape[:2])
     height, width = (max(1, round(side * scale)) for side in rgb.shape[:2])
-    photo = np.asarray(Image.fromarray(rgb).resize((width, height)))
-    picture = Image.new("RGB", (2 * width + 8, height + _TITLE_HEIGHT), "white")
-    font = ImageFont.load_default(size=16)
-    for left, title, output in ((0, "before", before), (width + 8, f"after: {note}", after)):
-        picture.paste(Image.fromarray(presenter.draw(photo, output)), (left, _TITLE_HEIGHT))
+    return np.asarray(Image.fromarray(rgb).resize((width, height)))
+
+
+def draw_panels(panels: Sequence[tuple[str, np.ndarray]]) -> Image.Image:
+    columns = len(panels) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))
+    height, width = panels[0][1].shape[:2]
+    across, down = width + _GAP, height + _TITLE_HEIGHT
+    size = (columns * across - _GAP, math.ceil(len(panels) / columns) * down)
+    picture, font = Image.new("RGB", size, "white"), ImageFont.load_default(size=16)
+    for index, (title, panel) in enumerate(panels):
+        left, top = index % columns * across, index // columns * down
+        picture.paste(Image.fromarray(panel), (left, top + _TITLE_HEIGHT))
         title = textwrap.shorten(title, max(width // 8, 12), placeholder="...")
-        ImageDraw.Draw(picture).text((left + 4, 6), title, fill="black", font=font)
+        ImageDraw.Draw(picture).text((left + 4, top + 6), title, fill="black", font=font)
     return picture

@@ -1,7 +1,9 @@
 from .captioner import EvidenceCaptioner
 from .deeplab import EvidenceDeepLab
+from .dense import DenseModel
 from .detr import EvidenceDETR
 from .dinov2 import DINOv2
+from .domain_model import DomainModel
 from .graph import Activations, Graph, ReadingEdit, Stage
 from .heads import EVIDENCE_HEAD_REGISTRY, EvidenceHead
 from .parameters import select_parameters
@@ -14,6 +16,8 @@ __all__ = [
     "Activations",
     "BeliefSet",
     "DINOv2",
+    "DenseModel",
+    "DomainModel",
     "EvidenceCaptioner",
     "EvidenceDETR",
     "EvidenceDeepLab",

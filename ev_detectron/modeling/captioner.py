@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..evidence import ClassNames, Evidence
 from .backbone_stages import backbone_stages, normalized_batch
 from .class_neck import ClassNeck
-from .graph import Stage
+from .graph import Activations, Stage
 from .grid import choose_grid, pool_grid
 from .heads import CaptionHead, EvidenceHeads, build_evidence_heads
 from .protocol import BeliefSet, EvidenceModel, configured_classes
@@ -120,14 +120,14 @@ class EvidenceCaptioner(EvidenceModel):
         Args:
             batched_inputs: dicts with "image", (C, H, W). In training, each also has "captions" to
                 learn from, "evidence" or both.
-            known: see `losses`.
+            known: see `activations`.
 
         Returns:
             In training, `loss_caption` and `loss_<name>` for each head. Otherwise, for each image,
             its plain "caption", and that caption's "log_probability".
         """
         if self.training:
-            return self.losses(batched_inputs, known)
+            return self.losses(self.activations(batched_inputs, known))
         return self.activations([self.plain_inputs(one) for one in batched_inputs])["outputs"]
 
     def prepare(self, training_records: Sequence[dict[str, Any]]) -> None:
@@ -137,10 +137,8 @@ class EvidenceCaptioner(EvidenceModel):
                 raise InputError("DATASETS.TRAIN has no captions for the captioner to learn from.")
             self.captioner.prepare(captions, self.classes)
 
-    def losses(
-        self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
-    ) -> dict[str, Tensor]:
-        values = self.activations(batched_inputs, known)
+    def losses(self, values: Activations) -> dict[str, Tensor]:
+        batched_inputs = values["inputs"]
         if self.neck:
             evidence = (Evidence.parse(one.get("evidence")) for one in batched_inputs)
             values = self.neck.with_tags(values, [self.classes.resolve(one) for one in evidence])

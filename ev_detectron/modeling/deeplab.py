@@ -18,26 +18,28 @@ from ..config import without_crop
 from ..errors import require
 from ..evidence import ClassNames
 from .backbone_stages import backbone_stages
+from .dense_heads import DenseHeads, build_dense_heads
+from .domain_model import DomainModel, on_grid
 from .fusion import EVIDENCE_INPUT, EvidenceFusion, build_fusion
 from .graph import Activations, Stage
 from .grid import choose_grid, pool_grid, unpadded
 from .heads import EvidenceHeads, build_evidence_heads
 from .label_maps import balanced_cross_entropy, logits_at_output_size, move_map, pixel_presence
-from .protocol import BeliefSet, EvidenceModel, configured_classes
+from .protocol import BeliefSet, configured_classes
 from .views import View, build_views, with_suffix
 
 _HEADS = ("DeepLabV3PlusHead", "DeepLabV3Head")
 
 
 @META_ARCH_REGISTRY.register()
-class EvidenceDeepLab(SemanticSegmentor, EvidenceModel):
+class EvidenceDeepLab(SemanticSegmentor, DomainModel):
     """`SemanticSegmentor` with a DeepLab head, plus `evidence_heads`. Its other keys are stock.
 
     z is "aspp", the encoder's output. With several views, the steps see only the input's own, and
     the weights or the change of z that they arrive at serve all of them.
     """
 
-    task = "sem_seg"
+    task = own_domain = "sem_seg"
     # Inherited from Detectron2, which has no type information.
     backbone: Backbone
     pixel_mean: Tensor
@@ -53,6 +55,7 @@ class EvidenceDeepLab(SemanticSegmentor, EvidenceModel):
         grid_feature: str = "aspp",
         grid_size: int = 14,
         fusion: EvidenceFusion | None = None,
+        dense_heads: DenseHeads | None = None,
         views: Sequence[View] = (View(),),
         loss_stride: int = 1,
         class_balance: float = 0.0,
@@ -64,6 +67,7 @@ class EvidenceDeepLab(SemanticSegmentor, EvidenceModel):
         Args:
             class_names, grid_feature, grid_size, input_format: as for `EvidenceRCNN`.
             fusion: joins evidence to ASPP's output, for the multi-modal baseline.
+            dense_heads: second outputs, such as depth or edges, for consistency and the energy.
             views: the scales and flips whose logits are averaged.
             loss_stride: the training loss scores one label in this many, down and across.
             class_balance: the exponent by which that loss favours a batch's rare classes.
@@ -73,6 +77,7 @@ class EvidenceDeepLab(SemanticSegmentor, EvidenceModel):
         super().__init__(**kwargs)
         self.init_evidence(self.sem_seg_head.predictor.out_channels, evidence_heads, class_names)
         self.fusion = fusion
+        self.dense_heads = dense_heads or DenseHeads()
         self.views = list(views)
         columns = {index: index for index in range(self.num_classes)}
         self.classifiers = [self.sem_seg_head.predictor]
@@ -98,7 +103,8 @@ class EvidenceDeepLab(SemanticSegmentor, EvidenceModel):
         nn.init.normal_(arguments["sem_seg_head"].predictor.weight, std=head.PREDICTOR_INIT_STD)
 
         aspp = ShapeSpec(head.ASPP_CHANNELS)
-        maps = {"aspp": aspp, **arguments["backbone"].output_shape()}
+        features = arguments["backbone"].output_shape()
+        maps = {"aspp": aspp, **features}
         grid_feature, grid_shape = choose_grid(cfg, maps, default="aspp")
         head_inputs = {"grid": grid_shape, "presence": ShapeSpec(head.NUM_CLASSES)}
         return {
@@ -108,6 +114,7 @@ class EvidenceDeepLab(SemanticSegmentor, EvidenceModel):
             "grid_feature": grid_feature,
             "grid_size": grid_shape.height,
             "fusion": build_fusion(cfg, {"encoded": aspp}, head.NUM_CLASSES),
+            "dense_heads": build_dense_heads(cfg, features, head.NUM_CLASSES, cls.own_domain),
             "views": build_views(cfg),
             "loss_stride": head.LOSS_STRIDE,
             "class_balance": head.CLASS_BALANCE,
@@ -122,21 +129,18 @@ class EvidenceDeepLab(SemanticSegmentor, EvidenceModel):
         Args:
             batched_inputs: as for `SemanticSegmentor`. In training, each dict has "sem_seg",
                 "evidence" or both, and adds to the losses that it has labels for.
-            known: see `losses`.
+            known: see `activations`.
 
         Returns:
             In training, `loss_sem_seg` and `loss_<name>` for each head. Otherwise, for each image,
             "sem_seg": its plain logits, (classes, height, width).
         """
         if self.training:
-            return self.losses(batched_inputs, known)
+            return self.losses(self.activations(batched_inputs, known))
         return self.activations([self.plain_inputs(one) for one in batched_inputs])["outputs"]
 
-    def losses(
-        self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
-    ) -> dict[str, Tensor]:
-        values = self.activations(batched_inputs, known)
-        losses = self.head_losses(values)
+    def losses(self, values: Activations) -> dict[str, Tensor]:
+        losses = {**self.head_losses(values), **self.dense_losses(values)}
         if self.trains_primary_task():
             losses["loss_sem_seg"] = self._pixel_loss(values)
         return losses
@@ -169,6 +173,8 @@ class EvidenceDeepLab(SemanticSegmentor, EvidenceModel):
             *decoder,
             Stage(["images", self.grid_feature], "grid", partial(pool_grid, size=self.grid_size)),
             Stage(["images", "logits"], "presence", self._presence),
+            *self.domain_stages(),
+            on_grid("sem_seg", "logits"),
         ]
         for view in self.views:
             if suffix := view.suffix:

@@ -18,7 +18,7 @@ from ..errors import InputError, require
 from ..evidence import ClassNames
 from .backbone_stages import backbone_stages, normalized_batch
 from .detr_transformer import DetrDecoder, DetrEncoder
-from .graph import Stage
+from .graph import Activations, Stage
 from .grid import unpadded
 from .heads import EvidenceHeads
 from .instances import at_output_size, copy_instances
@@ -128,15 +128,13 @@ class EvidenceDETR(EvidenceModel):
     ) -> Any:
         """As `GeneralizedRCNN`. The only loss is `loss_mask`."""
         if self.training:
-            return self.losses(batched_inputs, known)
+            return self.losses(self.activations(batched_inputs, known))
         return self.activations(batched_inputs)["outputs"]
 
-    def losses(
-        self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
-    ) -> dict[str, Tensor]:
+    def losses(self, values: Activations) -> dict[str, Tensor]:
         if self.mask_head is None:
             raise InputError("EvidenceDETR trains only its masks. Set MODEL.MASK_ON True.")
-        values = self.activations(batched_inputs, known)
+        batched_inputs = values["inputs"]
         objects = [self._jittered(one["instances"]) for one in batched_inputs]
         maps = [values[name].contiguous().float() for name in self.mask_features]
         crops = self.mask_pooler(maps, [one.proposal_boxes for one in objects])

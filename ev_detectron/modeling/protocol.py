@@ -47,7 +47,9 @@ class EvidenceModel(nn.Module):
     """Base class of the meta-architectures that take evidence.
 
     Attributes:
-        task: the key of its output: "instances", "sem_seg" or "caption".
+        task: the key of its output: "instances", "sem_seg" or "caption". Or "dense", for a key for
+            each domain.
+        has_classes: false for a model that only regresses, such as to depth.
         num_classes: how many classes the weights are for.
         classes: the names that tags refer to.
         evidence_heads: the auxiliary tasks. Each reads values of the graph by name.
@@ -59,6 +61,7 @@ class EvidenceModel(nn.Module):
     """
 
     task: str = "instances"
+    has_classes = True
     num_classes: int
     classes: ClassNames
     evidence_heads: EvidenceHeads
@@ -96,7 +99,7 @@ class EvidenceModel(nn.Module):
                 f"{source} names {len(classes)} classes, but the model has {self.num_classes}. "
                 "Name them all, in order, or set NUM_CLASSES to match."
             )
-        if self.task == "sem_seg":
+        if self.task in ("sem_seg", "dense"):
             # Category ids are the values of the label maps.
             ids, background = range(len(classes)), self.background_names
             classes = replace(classes, category_ids=ids, background_names=background)
@@ -121,6 +124,7 @@ class EvidenceModel(nn.Module):
     def activations(
         self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
     ) -> Activations:
+        """`known` holds values of the graph that need not be computed again."""
         given = {"inputs": batched_inputs, **(known or {})}
         return Activations(self.graph(), given, differentiable=torch.is_grad_enabled())
 
@@ -129,19 +133,14 @@ class EvidenceModel(nn.Module):
         return self.evidence_heads.training_losses(values, evidence, self.classes)
 
     def trains_primary_task(self) -> bool:
-        """Whether anything but the evidence heads is left unfrozen."""
-        others = (module for module in self.children() if module is not self.evidence_heads)
+        """Whether anything but the evidence heads and dense heads is left unfrozen."""
+        heads = ("evidence_heads", "dense_heads")
+        others = (module for name, module in self.named_children() if name not in heads)
         return any(p.requires_grad for module in others for p in module.parameters())
 
     def prepare(self, training_records: Sequence[dict[str, Any]]) -> None:
         """Called before training, once the starting weights are loaded."""
 
-    def losses(
-        self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
-    ) -> dict[str, Tensor]:
-        """The joint training loss, with the same keys for every batch.
-
-        Args:
-            known: values of the graph that need not be computed again.
-        """
+    def losses(self, values: Activations) -> dict[str, Tensor]:
+        """The joint training loss of a batch's `activations`, with the same keys for any batch."""
         raise NotImplementedError

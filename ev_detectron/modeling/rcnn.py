@@ -1,6 +1,7 @@
 """Mask R-CNN with evidence heads."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,24 +14,30 @@ from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..domains import Maps
 from ..errors import InputError
 from ..evidence import ClassNames
 from .backbone_stages import backbone_stages
+from .dense_heads import DenseHeads, build_dense_heads
+from .domain_model import DomainModel
 from .fusion import EvidenceFusion, build_fusion
 from .graph import Activations, Stage
 from .grid import choose_grid, pool_grid
 from .heads import EvidenceHeads, build_evidence_heads
 from .instances import at_output_size
 from .parameters import eval_mode
-from .protocol import EvidenceModel, configured_classes
+from .pasted_masks import paste_on_grid
+from .protocol import configured_classes
 from .roi_stages import roi_stages
 
 # Presence of a class in an image that has no proposal at all.
 _NO_REGION_LOG_ODDS = -20.0
+# Weaker detections take no part in the energy. Their outlines would drown the others'.
+_LEAST_COMPARED_SCORE = 0.3
 
 
 @META_ARCH_REGISTRY.register()
-class EvidenceRCNN(GeneralizedRCNN, EvidenceModel):
+class EvidenceRCNN(GeneralizedRCNN, DomainModel):
     """`GeneralizedRCNN` plus `evidence_heads`. All other keys and plain inference are stock."""
 
     # Inherited from Detectron2, which has no type information.
@@ -51,6 +58,7 @@ class EvidenceRCNN(GeneralizedRCNN, EvidenceModel):
         grid_feature: str = "p5",
         grid_size: int = 14,
         fusion: EvidenceFusion | None = None,
+        dense_heads: DenseHeads | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -58,6 +66,7 @@ class EvidenceRCNN(GeneralizedRCNN, EvidenceModel):
             class_names: what tags call the classes. A checkpoint or data set may set them later.
             grid_feature, grid_size: the map behind the heads' "grid" input, and its pooled size.
             fusion: joins evidence to the backbone's outputs, for the multi-modal baseline.
+            dense_heads: second outputs, such as depth or edges, for consistency and the energy.
             kwargs: `GeneralizedRCNN`'s arguments.
         """
         super().__init__(**kwargs)
@@ -72,8 +81,10 @@ class EvidenceRCNN(GeneralizedRCNN, EvidenceModel):
             )
         self.init_evidence(self.roi_heads.num_classes, evidence_heads, class_names)
         self.fusion = fusion
+        self.dense_heads = dense_heads or DenseHeads()
         self._roi = roi
         self.belief_sets, self.classifiers = [roi.beliefs()], roi.classifiers
+        self.own_domain = "masks" if self.roi_heads.mask_on else ""
         self.grid_feature = grid_feature
         self.grid_size = grid_size
 
@@ -91,6 +102,7 @@ class EvidenceRCNN(GeneralizedRCNN, EvidenceModel):
             "grid_feature": grid_feature,
             "grid_size": grid_shape.height,
             "fusion": build_fusion(cfg, maps, num_classes),
+            "dense_heads": build_dense_heads(cfg, maps, num_classes),
         }
 
     def forward(
@@ -100,23 +112,20 @@ class EvidenceRCNN(GeneralizedRCNN, EvidenceModel):
         Args:
             batched_inputs: as for `GeneralizedRCNN`. In training, each dict has "instances",
                 "evidence" or both, and adds to the losses that it has labels for.
-            known: see `losses`.
+            known: see `activations`.
 
         Returns:
             In training, the detector's losses and `loss_<name>` for each head. Otherwise the
             plain predictions: `ConditionedModel` is what applies evidence.
         """
         if self.training:
-            return self.losses(batched_inputs, known)
+            return self.losses(self.activations(batched_inputs, known))
         if self.fusion:
             return self.activations([self.plain_inputs(one) for one in batched_inputs])["outputs"]
         return self.inference(batched_inputs)
 
-    def losses(
-        self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
-    ) -> dict[str, Tensor]:
-        values = self.activations(batched_inputs, known)
-        losses = self.head_losses(values)
+    def losses(self, values: Activations) -> dict[str, Tensor]:
+        losses = {**self.head_losses(values), **self.dense_losses(values)}
         if self.trains_primary_task():
             losses.update(self._detector_losses(values))
         return losses
@@ -156,7 +165,52 @@ class EvidenceRCNN(GeneralizedRCNN, EvidenceModel):
             *self._roi.stages(),
             Stage(["proposals", "box_logits"], "presence", self._presence),
             Stage(["inputs", "detections"], "outputs", at_output_size),
+            *self.domain_stages(),
+            Stage(["frame", "detections"], "predicted_masks", self._confident_masks),
         ]
+
+    def predicted(self, values: Activations, domain: str) -> Maps:
+        if domain == "masks" and "domains" in values["inputs"][0]:
+            return self._masks_of_labelled_objects(values)
+        return super().predicted(values, domain)
+
+    def _confident_masks(self, frame: Maps, detections: list[dict]) -> Maps:
+        found = [one["instances"] for one in detections]
+        kept = [one[one.scores > _LEAST_COMPARED_SCORE] for one in found]
+        return paste_on_grid(
+            frame,
+            [one.pred_masks[:, 0].float() for one in kept],
+            [one.pred_boxes.tensor / self.dense_heads.stride for one in kept],
+            [F.one_hot(one.pred_classes, self.num_classes) * one.scores[:, None] for one in kept],
+        )
+
+    def _masks_of_labelled_objects(self, values: Activations) -> Maps:
+        """The heads' masks and class scores in the true boxes, so that each has a target."""
+        regions = []
+        for one, size in zip(values["inputs"], values["images"].image_sizes, strict=True):
+            truth = one.get("instances", _no_objects(size))
+            boxes, classes = truth.gt_boxes.to(self.device), truth.gt_classes.to(self.device)
+            regions.append(
+                Instances(size, proposal_boxes=boxes, pred_boxes=boxes, pred_classes=classes)
+            )
+        known = {name: values[name] for name in self._fused.values()}
+        known |= {"proposals": regions, "boxes": [{"instances": one} for one in regions]}
+        with eval_mode(self.roi_heads):
+            inferred = self.activations(values["inputs"], known)
+            class_logits = inferred["box_logits"]
+            masks = torch.cat([one["instances"].pred_masks for one in inferred["detections"]])
+        mask_logits = masks[:, 0].float().logit(eps=1e-6)
+        sigmoid = self.belief_sets[0].sigmoid
+        scores = (class_logits.sigmoid() if sigmoid else class_logits.softmax(dim=1))[:, :-1]
+        counts = [len(one) for one in regions]
+        with torch.autocast(masks.device.type, enabled=False):
+            pasted = paste_on_grid(
+                values["frame"],
+                mask_logits.sigmoid().split(counts),
+                [one.pred_boxes.tensor / self.dense_heads.stride for one in regions],
+                scores.split(counts),
+            )
+        return replace(pasted, logits=[mask_logits, class_logits])
 
     def _propose(self, images: ImageList, *z: Tensor) -> list[Instances]:
         # Heads train on the proposals that they will meet at test time, which need no labels.

@@ -2,7 +2,7 @@
 
 import colorsys
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from detectron2.config import CfgNode
@@ -23,25 +23,47 @@ class Measure(NamedTuple):
         name: the key of its value there.
         label: what tables and `tune --task` call it.
         output: the value of the model's graph that is enough to score it.
+        is_error: whether less is better.
     """
 
     task: str
     name: str
     label: str
     output: str
+    is_error: bool = False
 
     def __str__(self) -> str:
         return self.name if self.label == self.name else f"{self.label} {self.name}"
 
 
-class Scores(Protocol):
-    """One method's results by one measure, as a percentage."""
+class Scores:
+    """One method's results by one measure: a percentage, or an error in its own unit."""
 
     def resampled(self, counts: np.ndarray) -> np.ndarray:
         """The score for each row of `counts`, which says how often each image is drawn."""
+        raise NotImplementedError
 
     def details(self) -> dict[str, Any]:
         """Further figures, in nested dicts."""
+        return {}
+
+    def errors(self) -> np.ndarray:
+        """How wrong each image is, or NaN where that is not known."""
+        raise NotImplementedError
+
+
+class MeanScores(Scores):
+    """The mean of a number that each image has, or lacks as NaN."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self._values = values
+
+    def resampled(self, counts: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            return counts @ np.nan_to_num(self._values) / (counts @ np.isfinite(self._values))
+
+    def errors(self) -> np.ndarray:
+        return self._values
 
 
 class Scoring:
@@ -65,8 +87,8 @@ class Scoring:
     def scores(self, results: list[Result], measure: Measure, *, details: bool = True) -> Scores:
         raise NotImplementedError
 
-    def evaluator(self, output_dir: str) -> DatasetEvaluator:
-        """For Detectron2's evaluation loop. It writes the predictions into `output_dir`."""
+    def evaluator(self, output_dir: str) -> DatasetEvaluator | None:
+        """One that writes Detectron2's files into `output_dir`, if that has any for the task."""
         raise NotImplementedError
 
 
@@ -90,21 +112,21 @@ class Presenter:
     Attributes:
         output: the value of the model's graph that it takes.
         quick_output: one that is enough for `describe_changes`.
-        writes_label_maps: whether it has a `label_map` for each image.
+        map_names: the PNGs that `export` gives for each image.
         unchanged: what to say of an image with no change to describe.
     """
 
     output = quick_output = "outputs"
-    writes_label_maps = False
+    map_names: Sequence[str] = ()
     unchanged: str
 
-    def __init__(self, classes: ClassNames) -> None:
+    def __init__(self, classes: ClassNames, domains: Sequence[str] = ()) -> None:
         self.classes = classes
 
     def export(
         self, output: dict[str, Any], image: dict[str, Any]
-    ) -> tuple[list[Result], Image.Image | None]:
-        """COCO annotations without ids, and any label map, for "image_id", "height" and "width"."""
+    ) -> tuple[list[Result], dict[str, Image.Image]]:
+        """COCO annotations without ids, and maps by name, for "image_id", "height" and "width"."""
         raise NotImplementedError
 
     def describe_changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[str]:
@@ -113,6 +135,12 @@ class Presenter:
     def draw(self, photo: np.ndarray, output: dict[str, Any]) -> np.ndarray:
         """The output on an RGB photo of any scale."""
         raise NotImplementedError
+
+    def panels(
+        self, photo: np.ndarray, before: dict[str, Any], after: dict[str, Any], note: str
+    ) -> list[tuple[str, np.ndarray]]:
+        """The parts of the image's picture, with their titles. `note` sums up the evidence."""
+        return [("before", self.draw(photo, before)), (f"after: {note}", self.draw(photo, after))]
 
     def color(self, class_index: int) -> tuple[float, float, float]:
         """By class, so that before and after agree. Golden-ratio steps keep the hues apart."""

@@ -14,14 +14,14 @@ from pycocoevalcap.cider.cider import Cider
 
 from ...modeling.heads.vocabulary import split_words
 from ..evaluation_set import EvaluationSet
-from .base import GatheringEvaluator, Measure, Presenter, Result, Scores, Scoring
+from .base import GatheringEvaluator, MeanScores, Measure, Presenter, Result, Scores, Scoring
 
 
 def _tokenized(caption: str) -> str:
     return " ".join(split_words(caption))
 
 
-class BleuScores:
+class BleuScores(Scores):
     """Corpus BLEU-4. Each image's n-gram counts are kept, so that resamples only add them up."""
 
     def __init__(self, captions: Sequence[str], references: Sequence[Sequence[str]]) -> None:
@@ -43,18 +43,12 @@ class BleuScores:
         return {"words": float(self._counts[2].mean())}
 
 
-class CiderScores:
+class CiderScores(MeanScores):
     """The mean of each image's CIDEr. Resamples keep the word weights of the whole set."""
 
     def __init__(self, captions: Sequence[str], references: Sequence[Sequence[str]]) -> None:
         own = {row: [caption] for row, caption in enumerate(captions)}
-        self._by_image = Cider().compute_score(dict(enumerate(references)), own)[1]
-
-    def resampled(self, counts: np.ndarray) -> np.ndarray:
-        return 100 * (counts @ self._by_image) / counts.sum(axis=1)
-
-    def details(self) -> dict[str, Any]:
-        return {}
+        super().__init__(100 * Cider().compute_score(dict(enumerate(references)), own)[1])
 
 
 class CaptionScoring(Scoring):
@@ -111,8 +105,8 @@ class CaptionEvaluator(GatheringEvaluator):
 class CaptionPresenter(Presenter):
     unchanged = "the caption did not change"
 
-    def export(self, output: dict[str, Any], image: dict[str, Any]) -> tuple[list[Result], None]:
-        return [{"image_id": image["image_id"], "caption": output["caption"]}], None
+    def export(self, output: dict[str, Any], image: dict[str, Any]) -> tuple[list[Result], dict]:
+        return [{"image_id": image["image_id"], "caption": output["caption"]}], {}
 
     def describe_changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[str]:
         old, new = before["caption"], after["caption"]

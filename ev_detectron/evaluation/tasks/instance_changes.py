@@ -51,8 +51,8 @@ class InstancePresenter(Presenter):
     output, quick_output = "detections", "boxes"
     unchanged = "no confident detection changed"
 
-    def export(self, output: dict[str, Any], image: dict[str, Any]) -> tuple[list[Result], None]:
-        return coco_results(output["instances"], image, self.classes), None
+    def export(self, output: dict[str, Any], image: dict[str, Any]) -> tuple[list[Result], dict]:
+        return coco_results(output["instances"], image, self.classes), {}
 
     def describe_changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[str]:
         return describe_changes(before["instances"], after["instances"], self.classes.names)

@@ -9,6 +9,9 @@ import torch
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from .base import Scores
+from .boundaries import BoundaryEval
+
 SIZES = ("all", "small", "medium", "large")
 # The confidence of the paper's precision and recall table.
 PRECISION_RECALL_SCORE = 0.9
@@ -24,7 +27,7 @@ class _Matches(NamedTuple):
     objects_by_image: np.ndarray
 
 
-class InstanceScores:
+class InstanceScores(Scores):
     """Matches detections to the ground truth once, with pycocotools. All scores are percentages."""
 
     def __init__(
@@ -32,17 +35,18 @@ class InstanceScores:
     ) -> None:
         """
         Args:
-            task: "bbox" or "segm".
+            task: "bbox", "segm", or "boundary" for masks whose rims must overlap too.
             by_size: also match for each object size, which takes four times as long.
         """
         # With a box present, pycocotools would size masks by their boxes.
-        dropped = "bbox" if task == "segm" else "segmentation"
+        dropped = "segmentation" if task == "bbox" else "bbox"
         results = [{k: v for k, v in result.items() if k != dropped} for result in results]
         with contextlib.redirect_stdout(io.StringIO()):
             truth = COCO()
             truth.dataset = ground_truth
             truth.createIndex()
-            evaluation = COCOeval(truth, truth.loadRes(results) if results else COCO(), task)
+            matcher = BoundaryEval if task == "boundary" else COCOeval
+            evaluation = matcher(truth, truth.loadRes(results) if results else COCO(), task)
             parameters = evaluation.params
             parameters.areaRng = parameters.areaRng[: len(SIZES) if by_size else 1]
             evaluation.evaluate()
@@ -81,6 +85,16 @@ class InstanceScores:
             s: (self.ap(s, at_iou_50=True), *self.precision_recall_f1(s)) for s in self._matches
         }
         return {"by_size": {s: dict(zip(names, figures[s], strict=True)) for s in figures}}
+
+    def errors(self) -> np.ndarray:
+        """For each image, 1 - F1 at IoU 0.5, of the detections that score above one half."""
+        hits, total = np.zeros((2, self.num_images))
+        for matches in self._matches["all"]:
+            counted = (matches.scores > 0.5) & ~matches.ignored[0]
+            hits += np.bincount(matches.images[counted & matches.hit[0]], minlength=len(hits))
+            total += np.bincount(matches.images[counted], minlength=len(hits))
+            total += matches.objects_by_image
+        return (total - 2 * hits) / np.maximum(total, 1)
 
     def _class_ap(
         self, matches: _Matches, counts: np.ndarray, objects: np.ndarray, at_iou_50: bool

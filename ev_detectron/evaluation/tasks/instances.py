@@ -24,6 +24,9 @@ class InstanceScoring(Scoring):
     def __init__(self, cfg: CfgNode, data: EvaluationSet) -> None:
         super().__init__(cfg, data)
         masks = [Measure("segm", "AP", "mask", "detections")]
+        masks += [
+            Measure("boundary", "AP", "boundary", "detections")
+        ] * cfg.EVIDENCE.TEST.BOUNDARIES
         self.measures = [
             *(masks if cfg.MODEL.MASK_ON and _has_masks(data) else []),
             self.tuning_measure,
@@ -42,7 +45,8 @@ class InstanceScoring(Scoring):
         return InstanceScores(self._ground_truth, results, measure.task, by_size=details)
 
     def evaluator(self, output_dir: str) -> "InstanceEvaluator":
-        return InstanceEvaluator(self.data, output_dir, [one.task for one in self.measures])
+        tasks = [one.task for one in self.measures if one.task != "boundary"]
+        return InstanceEvaluator(self.data, output_dir, tasks)
 
 
 def _has_masks(data: EvaluationSet) -> bool:

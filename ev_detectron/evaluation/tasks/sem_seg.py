@@ -10,10 +10,14 @@ import pycocotools.mask as mask_util
 import torch
 from detectron2.config import CfgNode
 
-from ...data.label_files import read_labels
+from ...data.coco import Record
+from ...data.label_files import labels_of
 from ...modeling.label_maps import labels_at
 from ..evaluation_set import EvaluationSet
-from .base import GatheringEvaluator, Measure, Result, Scoring
+from .base import GatheringEvaluator, Measure, Result, Scores, Scoring
+from .boundaries import near_boundary
+
+_BOUNDARY = Measure("boundary", "mIoU", "boundary", "scores")
 
 
 def count_pixels(predicted: np.ndarray, truth: np.ndarray, num_classes: int) -> np.ndarray:
@@ -24,12 +28,21 @@ def count_pixels(predicted: np.ndarray, truth: np.ndarray, num_classes: int) -> 
     return np.stack([np.bincount(group, minlength=num_classes) for group in groups])
 
 
+def count_boundary_pixels(predicted: np.ndarray, truth: np.ndarray, num_classes: int) -> np.ndarray:
+    """As `count_pixels`, of each region's rim alone."""
+    # Voids lie along outlines, and must cut into both alike.
+    predicted = np.where(truth == num_classes, num_classes, predicted)
+    rims = [np.where(near_boundary(one), one, num_classes) for one in (predicted, truth)]
+    groups = (rims[1][rims[0] == rims[1]], *rims)
+    return np.stack([np.bincount(g.ravel(), minlength=num_classes + 1)[:-1] for g in groups])
+
+
 def encode_mask(mask: np.ndarray) -> dict[str, Any]:
     rle = mask_util.encode(np.asfortranarray(mask).view(np.uint8))
     return {"size": rle["size"], "counts": rle["counts"].decode()}
 
 
-class SemSegScores:
+class SemSegScores(Scores):
     """Pixels are summed over images. The mean is over the classes that the ground truth has."""
 
     def __init__(self, pixels: np.ndarray, class_names: Sequence[str]) -> None:
@@ -45,6 +58,12 @@ class SemSegScores:
     def details(self) -> dict[str, Any]:
         (iou,) = self._iou(np.ones((1, len(self._pixels))))
         return {"IoU": dict(zip(self._names, iou.tolist(), strict=True))}
+
+    def errors(self) -> np.ndarray:
+        """The share of each image's labelled pixels that are wrong."""
+        right, _, true = self._pixels.sum(axis=2).T
+        with np.errstate(invalid="ignore"):
+            return 1 - right / true
 
     def summary(self) -> dict[str, float]:
         """Under the names of Detectron2's `SemSegEvaluator`."""
@@ -74,32 +93,40 @@ def _class_mean(values: np.ndarray) -> np.ndarray:
 
 class SemSegScoring(Scoring):
     tuning_measure = Measure("sem_seg", "mIoU", "mIoU", "scores")
-    measures = (tuning_measure,)
 
     def __init__(self, cfg: CfgNode, data: EvaluationSet) -> None:
         super().__init__(cfg, data)
         self._records = {record["image_id"]: record for record in data.labelled}
+        self.measures = [self.tuning_measure, *[_BOUNDARY] * cfg.EVIDENCE.TEST.BOUNDARIES]
         self._last_truth: tuple[Any, np.ndarray] | None = None
 
     def collect(self, output: dict[str, Any], inputs: dict[str, Any]) -> list[Result]:
         return [self.count(_labels(output, inputs), inputs["image_id"])]
 
     def count(self, predicted: np.ndarray, image_id: Any) -> Result:
-        if image_id not in self._records:
+        record, num_classes = self._records.get(image_id, {}), len(self.data.classes)
+        if "sem_seg_file_name" not in record:
             return {"image_id": image_id}
-        num_classes, record = len(self.data.classes), self._records[image_id]
-        # A comparison asks about one image many times in a row.
-        if self._last_truth is None or self._last_truth[0] != image_id:
-            truth = read_labels(record["sem_seg_file_name"], num_classes, record["ignore_label"])
-            self._last_truth = image_id, truth
-        pixels = count_pixels(predicted, self._last_truth[1], num_classes)
+        counters = zip(self.measures, (count_pixels, count_boundary_pixels), strict=False)
+        pixels = {
+            m.task: count(predicted, self.truth(record), num_classes) for m, count in counters
+        }
         return {"image_id": image_id, "pixels": pixels}
+
+    def truth(self, record: Record) -> np.ndarray:
+        # A comparison asks about one image many times in a row.
+        if self._last_truth is None or self._last_truth[0] != record["image_id"]:
+            self._last_truth = record["image_id"], labels_of(record, len(self.data.classes))
+        return self._last_truth[1]
 
     def scores(
         self, results: list[Result], measure: Measure, *, details: bool = True
     ) -> SemSegScores:
-        by_image = {result["image_id"]: result for result in results}
-        pixels = np.stack([by_image[image_id]["pixels"] for image_id in self._records])
+        counted = {
+            one["image_id"]: one["pixels"][measure.task] for one in results if "pixels" in one
+        }
+        nothing = np.zeros((3, len(self.data.classes)))
+        pixels = np.stack([counted.get(image_id, nothing) for image_id in self._records])
         return SemSegScores(pixels, self.data.classes.names)
 
     def evaluator(self, output_dir: str) -> "SemSegEvaluator":

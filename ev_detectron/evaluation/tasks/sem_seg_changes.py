@@ -1,5 +1,6 @@
 """One image's label map: as annotations, as a PNG, in words and as a picture."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,12 +23,12 @@ def _palette() -> np.ndarray:
 
 class SemSegPresenter(Presenter):
     output = quick_output = "scores"
-    writes_label_maps = True
+    map_names: Sequence[str] = ("sem_seg",)
     unchanged = "no class gained or lost a notable area"
 
     def export(
         self, output: dict[str, Any], image: dict[str, Any]
-    ) -> tuple[list[Result], Image.Image]:
+    ) -> tuple[list[Result], dict[str, Image.Image]]:
         """An annotation for each class but the background, scored by its mean probability."""
         labels = labels_at(output["sem_seg"], image["height"], image["width"]).cpu().numpy()
         probabilities, winners = output["sem_seg"].softmax(dim=0).max(dim=0)
@@ -45,10 +46,10 @@ class SemSegPresenter(Presenter):
                 }
             )
         if len(self.classes) > 256:
-            return annotations, Image.fromarray(labels.astype(np.uint16))
+            return annotations, {"sem_seg": Image.fromarray(labels.astype(np.uint16))}
         label_map = Image.fromarray(labels.astype(np.uint8))
         label_map.putpalette(_palette().tobytes())
-        return annotations, label_map
+        return annotations, {"sem_seg": label_map}
 
     def describe_changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[str]:
         """A line for each class whose share of the image changed."""

@@ -1,0 +1,16 @@
+from .energy import ConsistencyEnergy
+from .functions import CROSS_TASK_REGISTRY, CrossTaskFunction, CrossTaskFunctions
+from .loss import ConsistencyLoss, Term
+from .schedule import Schedule
+from .wrapper import ConsistentModel
+
+__all__ = [
+    "CROSS_TASK_REGISTRY",
+    "ConsistencyEnergy",
+    "ConsistencyLoss",
+    "ConsistentModel",
+    "CrossTaskFunction",
+    "CrossTaskFunctions",
+    "Schedule",
+    "Term",
+]

@@ -1,0 +1,99 @@
+"""From the `CONSISTENCY` keys to a model's functions, loss and energy."""
+
+from itertools import permutations
+
+from detectron2.config import CfgNode
+
+from ..domains import get_domain
+from ..errors import InputError
+from ..modeling import DomainModel, EvidenceModel
+from .energy import Calibration, ConsistencyEnergy
+from .functions import CrossTaskFunctions, build_functions
+from .loss import ConsistencyLoss, Term, parse_terms
+from .paths import Path, as_path, path_name, steps
+
+# The entry of a model's provenance that holds mu and sigma.
+CALIBRATION_KEY = "energy_calibration"
+# How the keys of the functions start, in a checkpoint.
+FUNCTIONS_PREFIX = "cross_task."
+
+
+def configured_terms(cfg: CfgNode) -> list[Term]:
+    return parse_terms(cfg.CONSISTENCY.TERMS, cfg.CONSISTENCY.LOSS)
+
+
+def energy_paths(cfg: CfgNode) -> list[Path]:
+    paths = (as_path(one, "CONSISTENCY.ENERGY.PATHS") for one in cfg.CONSISTENCY.ENERGY.PATHS)
+    return list(dict.fromkeys(paths))
+
+
+def used_pairs(cfg: CfgNode) -> list[Path]:
+    """The functions that the terms and the energy pass through."""
+    return steps([*(term.path for term in configured_terms(cfg)), *energy_paths(cfg)])
+
+
+def _graph_pairs(cfg: CfgNode) -> list[Path]:
+    graph, key = cfg.CONSISTENCY.GRAPH, "CONSISTENCY.GRAPH"
+    complete = [
+        (source, target)
+        for source, target in permutations(graph.DOMAINS, 2)
+        if not get_domain(source).whole_image and target != "masks"
+    ]
+    return steps([*complete, *(as_path(edge, f"{key}.EDGES") for edge in graph.EDGES)])
+
+
+def attach_functions(model: EvidenceModel, cfg: CfgNode) -> None:
+    """Check the paths against the model, and give it their functions, frozen and untrained."""
+    pairs = steps([*used_pairs(cfg), *_graph_pairs(cfg)])
+    if not isinstance(model, DomainModel):
+        if pairs:
+            raise InputError(
+                "CONSISTENCY needs an EvidenceRCNN, EvidenceDeepLab or DenseModel. The first two "
+                "load the checkpoints of Detectron2's Mask R-CNN and DeepLab."
+            )
+        return
+    needs = {"TERMS": [name for term in configured_terms(cfg) for name in term.predictions]}
+    needs["ENERGY.PATHS"] = [name for path in energy_paths(cfg) for name in (path[0], path[-1])]
+    for key, names in needs.items():
+        if missing := [name for name in names if name not in model.domains]:
+            raise InputError(
+                f"CONSISTENCY.{key} needs a prediction of '{missing[0]}', and this model predicts "
+                f"{model.domains}. MODEL.DENSE.DOMAINS adds outputs, and a tag head gives tags."
+            )
+    model.cross_task = build_functions(pairs, model.num_classes, cfg).to(cfg.MODEL.DEVICE)
+
+
+def function_prefix(pair: Path) -> str:
+    return f"{FUNCTIONS_PREFIX}{path_name(pair)}."
+
+
+def functions_of(model: EvidenceModel) -> CrossTaskFunctions:
+    return getattr(model, "cross_task", CrossTaskFunctions())
+
+
+def build_criterion(cfg: CfgNode, model: EvidenceModel, terms: list[Term]) -> ConsistencyLoss:
+    """The terms alone, to go beside the direct losses that the model has."""
+    balance = cfg.CONSISTENCY.BALANCE
+    return ConsistencyLoss(terms, functions_of(model), balance=balance, direct=False)
+
+
+def build_energy(cfg: CfgNode, model: EvidenceModel) -> ConsistencyEnergy:
+    """It has the weights' calibration, if they hold one."""
+    if not (paths := energy_paths(cfg)):
+        domains = model.domains if isinstance(model, DomainModel) else []
+        advice = (
+            f"Set CONSISTENCY.ENERGY.PATHS, for instance to [[{domains[0]}, {domains[1]}]]."
+            if domains[1:]
+            else "This model has no second one. The ready dense-nyu and mrcnn-coco do."
+        )
+        raise InputError(f"The energy compares two outputs of a model. {advice}")
+    if untrained := functions_of(model).untrained(steps(paths)):
+        raise InputError(
+            f"The energy needs the function {path_name(untrained[0])}, which is not trained. Set "
+            "CONSISTENCY.FUNCTIONS.WEIGHTS to a checkpoint that has it."
+        )
+    tag_heads = (head for name, head in model.evidence_heads.named_heads() if name == "tags")
+    if any(path[-1] == "tags" for path in paths) and not all(h.has_weights for h in tag_heads):
+        raise InputError("The energy needs the tag head, which the weights lack.")
+    stored = model.provenance.get(CALIBRATION_KEY)
+    return ConsistencyEnergy(paths, functions_of(model), stored and Calibration.from_stored(stored))

@@ -1,0 +1,65 @@
+"""The modules that a trainer steps: a model or a cross-task function, with its terms."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from ..domains import Maps, Targets
+from ..modeling import DomainModel
+from .functions import CrossTaskFunctions
+from .loss import ConsistencyLoss, mean_distance
+from .paths import Path, path_name
+
+Batch = list[dict[str, Any]]
+
+
+class ConsistentModel(nn.Module):
+    """Adds the consistency terms to a model's own losses. It goes inside DDP, not around it."""
+
+    def __init__(self, model: DomainModel, criterion: ConsistencyLoss) -> None:
+        super().__init__()
+        self.model, self.criterion = model, criterion
+
+    def forward(self, batch: Batch, known: Mapping[str, Any] | None = None) -> dict[str, Tensor]:
+        values = self.model.activations(batch, known)
+        losses = self.model.losses(values)
+        predicted = {name: self.model.predicted(values, name) for name in self.criterion.domains}
+        return {**losses, **self.criterion(predicted, values["targets"])}
+
+    def probe(
+        self, batch: Batch, known: Mapping[str, Any] | None = None
+    ) -> tuple[dict[str, Maps], Targets]:
+        """What the terms read."""
+        values = self.model.activations(batch, known)
+        predicted = {name: self.model.predicted(values, name) for name in self.criterion.domains}
+        return predicted, values["targets"]
+
+
+class ConsistentFunctions(nn.Module):
+    """Trains the functions of `pairs` on labels. Terms are for one function at a time."""
+
+    def __init__(
+        self,
+        model: DomainModel,
+        functions: CrossTaskFunctions,
+        pairs: Sequence[Path],
+        criterion: ConsistencyLoss,
+    ) -> None:
+        super().__init__()
+        # Only the model's grid is used, so it is no submodule.
+        self._activations = model.activations
+        self.functions, self.pairs, self.criterion = functions, pairs, criterion
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        targets, losses = self._activations(batch)["targets"], {}
+        for pair in self.pairs:
+            source, target = pair
+            predicted = self.functions.along(pair, targets[source])
+            losses[f"loss_{path_name(pair)}"] = mean_distance(target, predicted, targets[target])
+            losses |= self.criterion({target: predicted}, targets)
+        return losses
+
+    def probe(self, batch: Batch) -> tuple[dict[str, Maps], Targets]:
+        targets, (pair,) = self._activations(batch)["targets"], self.pairs
+        return {pair[1]: self.functions.along(pair, targets[pair[0]])}, targets

@@ -1,0 +1,106 @@
+"""Bringing an image's labels through its augmentation, and onto the model's grid."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.data import transforms as T
+from detectron2.structures import BitMasks, Instances, PolygonMasks
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..domains import Maps, get_domain
+from ..domains.maps import grid_size
+from ..errors import InputError
+from .coco import Record
+from .domain_files import camera_of, origins, read_domain
+
+
+class TrackedInput(T.AugInput):
+    """Remembers what was done to it."""
+
+    def __init__(self, image: np.ndarray) -> None:
+        super().__init__(image)
+        self.original_size: tuple[int, int] = image.shape[:2]
+        self.applied: list[T.Transform] = []
+
+    def transform(self, tfm: T.Transform) -> None:
+        super().transform(tfm)
+        self.applied.append(tfm)
+
+
+class DomainLabels:
+    """Files are resampled once, from their own pixels: twice would put stairs into depth."""
+
+    def __init__(self, cfg: CfgNode, domains: Sequence[str], num_classes: int) -> None:
+        self._domains, self._num_classes = domains, num_classes
+        self._stride, self._field_of_view = cfg.MODEL.DENSE.STRIDE, cfg.MODEL.DENSE.FIELD_OF_VIEW
+        self._channels = slice(None, None, -1 if cfg.INPUT.FORMAT == "BGR" else 1)
+        self._void = cfg.MODEL.SEM_SEG_HEAD.IGNORE_VALUE
+
+    def __call__(
+        self, record: Record, image: TrackedInput, inputs: dict[str, Any]
+    ) -> dict[str, Maps]:
+        """
+        Args:
+            inputs: has the augmented "sem_seg" or "instances", if the record has them.
+        """
+        size = grid_size(image.image.shape[:2], self._stride)
+        window, flips = _window_and_flips(image)
+        camera = camera_of(record, *image.original_size, self._field_of_view)
+
+        def augmented(name: str, maps: Maps) -> Maps:
+            maps = maps.crop(*window).resize(size)
+            for axis in flips:
+                maps = get_domain(name).flip(maps, axis)
+            return maps
+
+        wanted, files = origins(record, self._domains), record.get("domain_files", {})
+        labels = {
+            name: augmented(name, read_domain(record, name, image.original_size, camera))
+            for name in sorted(wanted & set(files))
+        }
+        if not wanted - set(files):
+            return labels
+        view = next(iter(labels.values()), None) or augmented(
+            "rgb", Maps.of(torch.zeros(1, 0, *image.original_size), camera=camera)
+        )
+
+        def on_grid(values: Tensor, valid: Tensor | None = None) -> Maps:
+            return replace(Maps.of(values, valid).resize(size), camera=view.camera)
+
+        if "rgb" in wanted:
+            rgb = torch.from_numpy(image.image[..., self._channels].astype(np.float32))
+            labels["rgb"] = on_grid(rgb.permute(2, 0, 1)[None] / 255)
+        if "sem_seg" in wanted and "sem_seg" in inputs:
+            indices = inputs["sem_seg"][None, None]
+            labels["sem_seg"] = on_grid(indices, indices != self._void)
+        if "masks" in wanted and "instances" in inputs:
+            objects = inputs["instances"]
+            classes = F.one_hot(objects.gt_classes, self._num_classes)[None].float()
+            labels["masks"] = replace(on_grid(_whole_masks(objects)[None]), classes=classes)
+        return labels
+
+
+def _window_and_flips(image: TrackedInput) -> tuple[list[int], list[int]]:
+    """The top, left, height and width of what is left of the original, and the flipped axes."""
+    height, width = image.image.shape[:2]
+    corners = np.array([[0, 0], [width, 0], [width, height]], dtype=np.float64)
+    first, beside, last = T.TransformList(image.applied).inverse().apply_coords(corners)
+    if abs(first[1] - beside[1]) > 1e-3:
+        raise InputError("Labels by domain follow resizes, crops and flips, but not rotations.")
+    (left, top), (right, bottom) = np.sort([first, last], axis=0).round().astype(int).tolist()
+    flips = [axis for axis in (0, 1) if first[axis] > last[axis]]
+    return [top, left, max(1, bottom - top), max(1, right - left)], flips
+
+
+def _whole_masks(objects: Instances) -> Tensor:
+    if not len(objects) or not objects.has("gt_masks"):
+        return torch.zeros(0, *objects.image_size)
+    masks = objects.gt_masks
+    if isinstance(masks, PolygonMasks):
+        masks = BitMasks.from_polygon_masks(masks, *objects.image_size)
+    return masks.tensor.float()

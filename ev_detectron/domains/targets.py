@@ -1,0 +1,79 @@
+"""A batch's labels by domain: those that its images have, and those that follow from them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from .base import get_domain
+from .maps import Maps
+
+
+def stored_origin(name: str, stored: Collection[str]) -> str | None:
+    """The domain among `stored` that gives `name`: itself, or one that it is derived from."""
+    if name in stored:
+        return name
+    origins = (stored_origin(source, stored) for source in get_domain(name).derived_from)
+    return next(filter(None, origins), None)
+
+
+class Targets(dict[str, Maps]):
+    """Each domain is batched or derived when it is first read. Without a label it is invalid."""
+
+    def __init__(self, labels: Sequence[Mapping[str, Maps]], frame: Maps, num_classes: int) -> None:
+        """
+        Args:
+            labels: for each image, its own maps. "sem_seg" holds class indices.
+            frame: gives the batch's padded size, its cameras and its device.
+        """
+        super().__init__()
+        self._labels, self._frame, self._num_classes = labels, frame, num_classes
+
+    def __missing__(self, name: str) -> Maps:
+        domain = get_domain(name)
+        lacking = [own for own in self._labels if name not in own]
+        derived = [
+            domain.derive(source, self[source])
+            for source in domain.derived_from
+            if any(stored_origin(source, own) for own in lacking)
+        ]
+        has_own = len(lacking) < len(self._labels)
+        maps, *others = [self._batched(name), *derived] if has_own or not derived else derived
+        for other in others:
+            labelled = maps.valid.any(dim=(2, 3), keepdim=True)
+            values = torch.where(labelled, maps.values, other.values)
+            maps = maps.showing(values, torch.where(labelled, maps.valid, other.valid))
+        self[name] = domain.only(maps, maps.valid)
+        return self[name]
+
+    def _batched(self, name: str) -> Maps:
+        domain, frame = get_domain(name), self._frame
+
+        def field(key: str) -> list[Tensor | None]:
+            return [getattr(labels.get(name), key, None) for labels in self._labels]
+
+        size = (1, 1) if domain.whole_image else frame.size
+        channels = 1 if name in ("sem_seg", "masks") else domain.num_channels(self._num_classes)
+        device = frame.values.device
+        values = _padded(field("values"), (channels, *size)).to(device)
+        valid = _padded(field("valid"), (1, *size)).to(device).bool()
+        if name == "sem_seg":
+            classes = torch.arange(domain.num_channels(self._num_classes), device=device)
+            values = (values == classes[:, None, None]).float()
+        maps = frame.showing(values, valid)
+        if name == "masks":
+            classes = _padded(field("classes"), (1, self._num_classes))
+            maps = replace(maps, classes=classes.to(device))
+        return maps
+
+
+def _padded(tensors: Sequence[Tensor | None], least: Sequence[int]) -> Tensor:
+    """Batches of one, joined. The first axis of `least` grows to fit, and the others are fixed."""
+    first = max([least[0], *(one.shape[1] for one in tensors if one is not None)])
+    batch = torch.zeros(len(tensors), first, *least[1:])
+    for row, one in zip(batch, tensors, strict=True):
+        if one is not None:
+            common = tuple(map(slice, map(min, row.shape, one.shape[1:])))
+            row[common] = one[0][common]
+    return batch
