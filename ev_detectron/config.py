@@ -177,6 +177,7 @@ def _add_model_keys(model: CN) -> None:
     # The heads read these of the backbone's outputs. Empty means all.
     dense.IN_FEATURES = []
     dense.CHANNELS = 128
+    # The share of those channels that a head loses in training.
     dense.INPUT_DROPOUT = 0.0
     dense.UNET_WIDTHS = [16, 32, 64, 128, 256, 512, 1024]
     dense.UNET_CONVS = 3

@@ -13,7 +13,7 @@ def test_the_documented_head_trains_and_conditions(
     tiny_config, tiny_weights, image_folder, tmp_path
 ):
     blocks = re.findall(r"```(\w+)\n(.*?)```", (REPO / "docs/extending.md").read_text(), re.S)
-    code, row, config, train, predict = (text for _, text in blocks)
+    code, row, config, train, predict = (text for _, text in blocks[:5])
     (tmp_path / "scene_head.py").write_text(code)
     base = f"_BASE_: {tiny_config}\nMODEL: {{WEIGHTS: {tiny_weights}}}"
     (tmp_path / "scene.yaml").write_text(re.sub(r"_BASE_: .*", base, config))

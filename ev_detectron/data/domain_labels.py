@@ -87,13 +87,14 @@ class DomainLabels:
 
 def _window_and_flips(image: TrackedInput) -> tuple[list[int], list[int]]:
     """The top, left, height and width of what is left of the original, and the flipped axes."""
-    height, width = image.image.shape[:2]
-    corners = np.array([[0, 0], [width, 0], [width, height]], dtype=np.float64)
-    first, beside, last = T.TransformList(image.applied).inverse().apply_coords(corners)
-    if abs(first[1] - beside[1]) > 1e-3:
+    basis = np.array([[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]])
+    origin, across, down = T.TransformList(image.applied).apply_coords(basis)
+    if abs(across[1] - origin[1]) > 1e-6:
         raise InputError("Labels by domain follow resizes, crops and flips, but not rotations.")
-    (left, top), (right, bottom) = np.sort([first, last], axis=0).round().astype(int).tolist()
-    flips = [axis for axis in (0, 1) if first[axis] > last[axis]]
+    scales = np.array([across[0], down[1]]) - origin
+    corners = (np.array([(0, 0), image.image.shape[1::-1]]) - origin) / scales
+    (left, top), (right, bottom) = np.sort(corners, axis=0).round().astype(int).tolist()
+    flips = [axis for axis in (0, 1) if scales[axis] < 0]
     return [top, left, max(1, bottom - top), max(1, right - left)], flips
 
 

@@ -12,7 +12,7 @@ from detectron2.layers import ShapeSpec
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .unet import conv_block, resized
+from .unet import conv_block, norm_and_activation, resized
 
 _BLIND_GUESS_CELLS = 16
 
@@ -22,8 +22,9 @@ class TrunkEncoder(nn.Module):
 
     def __init__(self, shapes: Sequence[ShapeSpec], channels: int, dropout: float) -> None:
         super().__init__()
-        self.dropout = nn.Dropout(dropout)
-        self.project = nn.ModuleList(conv_block(one.channels, channels, size=1) for one in shapes)
+        self.dropout = nn.Dropout2d(dropout)
+        self.project = nn.ModuleList(nn.Conv2d(one.channels, channels, 1) for one in shapes)
+        self.activate = norm_and_activation(channels)
         self.context = nn.Conv2d(channels, channels, 1)
         self.blocks = nn.ModuleList(conv_block(channels, channels) for _ in range(2))
 
@@ -31,6 +32,8 @@ class TrunkEncoder(nn.Module):
         size = max(feature.shape[2:] for feature in features)
         pairs = zip(self.project, features, strict=True)
         maps = torch.stack([resized(one(self.dropout(x)), size) for one, x in pairs]).sum(dim=0)
+        # Cached features are channels-last, in which GroupNorm is ten times slower on a CPU.
+        maps = self.activate(maps.contiguous())
         maps = maps + self.context(maps.mean(dim=(2, 3), keepdim=True))
         for block in self.blocks:
             maps = maps + block(maps)

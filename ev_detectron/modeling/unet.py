@@ -9,17 +9,18 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
-def conv_block(in_channels: int, out_channels: int, convs: int = 1, size: int = 3) -> nn.Sequential:
+def norm_and_activation(channels: int) -> nn.Sequential:
     """GroupNorm keeps no statistics, so a frozen network is the same in either mode."""
+    # A group of one channel would have nothing to normalise in a map of one cell.
+    groups = math.gcd(8, channels // 2) if channels % 2 == 0 else 1
+    return nn.Sequential(nn.GroupNorm(groups, channels), nn.GELU())
+
+
+def conv_block(in_channels: int, out_channels: int, convs: int = 1) -> nn.Sequential:
     layers: list[nn.Module] = []
     for channels in [in_channels] + [out_channels] * (convs - 1):
-        # A group of one channel would have nothing to normalise in a map of one cell.
-        groups = math.gcd(8, out_channels // 2) if out_channels % 2 == 0 else 1
-        layers += [
-            nn.Conv2d(channels, out_channels, size, padding=size // 2, bias=False),
-            nn.GroupNorm(groups, out_channels),
-            nn.GELU(),
-        ]
+        layers.append(nn.Conv2d(channels, out_channels, 3, padding=1, bias=False))
+        layers += norm_and_activation(out_channels)
     return nn.Sequential(*layers)
 
 

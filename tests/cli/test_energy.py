@@ -1,0 +1,90 @@
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import TinyModel
+
+
+def table(folder):
+    with (folder / "energy.csv").open(newline="", encoding="utf-8") as file:
+        return list(csv.reader(file))
+
+
+@pytest.fixture
+def photos(image_folder, tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    for index, name in enumerate(["a.png", "=1+1, é.png", "b.png", "c.png"]):
+        shutil.copy(image_folder / f"tune_{index}.png", folder / name)
+    return folder
+
+
+def test_it_ranks_a_folder_by_the_stored_calibration(dense, photos):
+    assert dense.cli("energy", photos, "--output", photos / "out") is None
+    header, *rows = table(photos / "out")
+    assert header == ["file_name", "energy"]
+    assert {name for name, _ in rows} == {"a.png", "./=1+1, é.png", "b.png", "c.png"}
+    energies = [float(energy) for _, energy in rows]
+    assert energies == sorted(energies, reverse=True)
+    # These are the images that it was calibrated on.
+    assert np.mean(energies) == pytest.approx(0, abs=1e-4)
+    assert len(list((photos / "out/heat_maps").glob("*.png"))) == 4
+
+    noise = np.random.default_rng(0).integers(0, 256, (64, 96, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(photos / "noise.png")
+    (photos / "broken.jpg").write_text("not a picture")
+    assert "1 of 6 images" in dense.cli("energy", photos, "--output", photos / "out")
+    _, first, *others = table(photos / "out")
+    assert first[0] == "noise.png"
+    assert others == rows
+
+
+def test_it_replaces_no_file_of_the_users(dense, photos, tmp_path):
+    (tmp_path / "energy.csv").write_text("month,kWh\n")
+    assert "another table" in dense.cli("energy", photos, "--output", tmp_path)
+    (tmp_path / "energy.csv").unlink()
+    shutil.copytree(photos, tmp_path / "heat_maps")
+    assert "not written by" in dense.cli("energy", photos, "--output", tmp_path)
+
+
+@pytest.mark.parametrize("start", ["masks", "sem_seg"])
+def test_a_detector_or_deeplab_compares_with_its_second_outputs(
+    tiny_config, tiny_weights, deeplab, photos, tmp_path, start
+):
+    model = deeplab if start == "sem_seg" else TinyModel(tiny_config, tiny_weights, tmp_path / "o")
+    assert f"[[{start}, tags]]" in model.cli("energy", photos, "--output", tmp_path)
+    opts = ["CONSISTENCY.ENERGY.PATHS", [[start, "tags"]]]
+    assert "export --calibrate" in model.cli("energy", photos, "--output", tmp_path, opts=opts)
+    assert (
+        model.cli("export", "--calibrate", "--output", tmp_path / "a.safetensors", opts=opts)
+        is None
+    )
+    opts += ["MODEL.WEIGHTS", tmp_path / "a.safetensors"]
+    assert model.cli("energy", photos, "--output", tmp_path, opts=opts) is None
+    assert np.std([float(row[1]) for row in table(tmp_path)[1:]]) == pytest.approx(1, abs=0.1)
+
+    opts = ["CONSISTENCY.ENERGY.PATHS", [[start, "edges"]]]
+    opts += ["MODEL.DENSE", {"DOMAINS": ["edges"], "CHANNELS": 8}]
+    assert model.cli("train", opts=opts) is None
+    measures = json.loads((model.output_dir / "inference/results.json").read_text())["measures"]
+    assert measures[f"{start}_to_edges inconsistency"] > 0
+    opts += ["MODEL.WEIGHTS", model.output_dir / "model_final.pth"]
+    assert model.cli("energy", photos, "--output", tmp_path, opts=opts) is None
+    assert np.std([float(row[1]) for row in table(tmp_path)[1:]]) == pytest.approx(1, abs=1e-3)
+
+
+def test_predict_writes_and_draws_each_domain(dense, image_folder, image, tmp_path):
+    assert dense.cli("predict", image_folder / "test_1.png", "--output", tmp_path) is None
+    (entry,) = json.loads((tmp_path / "predictions.json").read_text())["images"]
+    depth, normals, labels = (
+        np.asarray(Image.open(tmp_path / entry[f"{name}_file_name"]))
+        for name in ("depth", "normals", "sem_seg")
+    )
+    expected = dense.predictor()(image)
+    np.testing.assert_allclose(depth / 1000, expected["depth"][0], atol=6e-4)
+    np.testing.assert_allclose(normals / 127.5 - 1, expected["normals"].permute(1, 2, 0), atol=5e-3)
+    assert (labels == expected["sem_seg"].argmax(dim=0).numpy()).mean() > 0.999
+    with Image.open(tmp_path / "pictures/test_1.png.jpg") as picture:
+        assert picture.size == (2 * 720 + 8, 2 * (480 + 30))
