@@ -24,3 +24,4 @@ test: lint
 	$(BIN)/pytest
 
 include experiments.mk
+include consistency.mk

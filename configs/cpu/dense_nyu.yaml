@@ -1,4 +1,4 @@
-# Separate heads on a frozen DINOv2-small, each trained on its direct loss alone.
+# Separate heads on DINOv2-small, which is frozen and cached. Each trains on its direct loss alone.
 VERSION: 2
 MODEL:
   META_ARCHITECTURE: DenseModel
@@ -9,17 +9,18 @@ MODEL:
     NAME: build_dinov2_backbone
   DINOV2:
     EARLY_BLOCKS: []
-    LATE_BLOCKS: [3, 6, 9, 12]
+    LATE_BLOCKS: [6, 9, 12]
   DENSE:
-    DOMAINS: [depth, normals]
-    STRIDE: 3.5
-    INPUT_DROPOUT: 0.2
+    DOMAINS: [depth, normals, occlusion_edges]
+    STRIDE: 5.25
+    CHANNELS: 64
+    INPUT_DROPOUT: 0.1
 INPUT:
   FORMAT: RGB
-  MIN_SIZE_TRAIN: [336]
-  MAX_SIZE_TRAIN: 448
-  MIN_SIZE_TEST: 336
-  MAX_SIZE_TEST: 448
+  MIN_SIZE_TRAIN: [252]
+  MAX_SIZE_TRAIN: 336
+  MIN_SIZE_TEST: 252
+  MAX_SIZE_TEST: 336
 DATASETS:
   TRAIN: [nyuv2_train]
   TEST: [nyuv2_test]
@@ -27,14 +28,12 @@ DATALOADER:
   NUM_WORKERS: 0
 SOLVER:
   OPTIMIZER: AdamW
-  IMS_PER_BATCH: 16
-  BASE_LR: 0.002
+  IMS_PER_BATCH: 4
+  BASE_LR: 0.003
   WEIGHT_DECAY: 0.1
   LR_SCHEDULER_NAME: WarmupCosineLR
   WARMUP_ITERS: 40
-  MAX_ITER: 1200
-  AMP:
-    ENABLED: True
+  MAX_ITER: 1500
 EVIDENCE:
   TUNE_DATASET: nyuv2_tune
   TRAIN:
@@ -42,5 +41,10 @@ EVIDENCE:
     CACHE_FEATURES: [late]
   TEST:
     RESAMPLES: 1000
+CONSISTENCY:
+  FUNCTIONS:
+    WIDTHS: [16, 24, 32, 48]
+  ENERGY:
+    PATHS: [[depth, normals], [depth, occlusion_edges]]
 SEED: 1
 OUTPUT_DIR: output/cpu/dense_nyu

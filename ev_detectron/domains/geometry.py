@@ -58,7 +58,7 @@ class Normals(Domain):
     error_name = "degrees"
 
     def activate(self, logits: Tensor) -> Tensor:
-        return F.normalize(logits, dim=1)
+        return _unit(logits)
 
     def distance(self, predicted: Tensor, reference: Tensor) -> Tensor:
         # Resized labels are a little short.

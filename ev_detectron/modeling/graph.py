@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -54,8 +55,12 @@ class Graph:
     def __init__(self, model: nn.Module, stages: Sequence[Stage]) -> None:
         self.model = model
         self.stages = {name: stage for stage in stages for name in stage.output_names}
-        names = {parameter: name for name, parameter in model.named_parameters()}
-        self._parameters = {
+
+    @cached_property
+    def _parameters(self) -> dict[str, set[str]]:
+        """By value, the names of the parameters that its stage uses."""
+        names = {parameter: name for name, parameter in self.model.named_parameters()}
+        return {
             name: {names[p] for module in stage.modules for p in module.parameters()}
             for name, stage in self.stages.items()
         }

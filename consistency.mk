@@ -1,0 +1,61 @@
+# The experiments of docs/consistency-results.md. Each target trains the runs that it lacks, and
+# prints its table. `make -j` trains several at once. A run is a folder $(RUNS)/<name>.<seed>.
+RUNS = output/consistency
+SEEDS = 1 2 3
+CPU = --config-file configs/cpu
+INDEPENDENT = $(CPU)/dense_nyu.yaml
+CONSISTENT = $(CPU)/dense_nyu_consistent.yaml
+# Separate heads do not affect each other, so the controls can do without the third.
+TWO = MODEL.DENSE.DOMAINS '[depth, normals]' CONSISTENCY.ENERGY.PATHS '[]'
+few = EVIDENCE.DATASETS.few '{SOURCE: $1, COUNT: $2}' DATASETS.TRAIN few
+
+independent = train $(INDEPENDENT)
+consistent = train $(CONSISTENT)
+multi-task = train $(INDEPENDENT) MODEL.DENSE.SHARED_ENCODER True
+blind = train $(INDEPENDENT) $(TWO) MODEL.DENSE.NETWORK blind MODEL.WEIGHTS '' SOLVER.BASE_LR 0.02 \
+	SOLVER.MAX_ITER 500 EVIDENCE.TRAIN.FROZEN '[]' EVIDENCE.TRAIN.CACHE_FEATURES '[]'
+PAPER_TERMS = CONSISTENCY.TERMS '[{PATH: [depth, normals], WEIGHT: 6}, [normals, curvature]]'
+learned = train $(INDEPENDENT) $(TWO) $(PAPER_TERMS) CONSISTENCY.FUNCTIONS.DEFAULT learned
+random = train $(INDEPENDENT) $(TWO) $(PAPER_TERMS) CONSISTENCY.FUNCTIONS.DEFAULT random
+cycle = train $(INDEPENDENT) $(TWO) CONSISTENCY.LOSS separate \
+	CONSISTENCY.TERMS '[[depth, rgb], [normals, rgb]]'
+unsupervised = train $(INDEPENDENT) $(TWO) \
+	CONSISTENCY.TERMS '[[depth, texture_edges], [normals, keypoints2d]]'
+graph = graph $(INDEPENDENT) $(TWO) SOLVER.MAX_ITER 700 CONSISTENCY.GRAPH \
+	'{EDGES: [[depth, normals], [normals, curvature]], MAX_LENGTH: 3, MAX_ROUNDS: 4, ROUND_ITER: 150}'
+LOW = $(TWO) $(call few,nyuv2_train,70) SOLVER.MAX_ITER 500
+low-independent = train $(INDEPENDENT) $(LOW)
+low-consistent = train $(CONSISTENT) $(LOW)
+deeplab-plain = train $(CPU)/deeplab_nyu_frames.yaml
+deeplab-consistent = train $(CPU)/deeplab_nyu_consistent.yaml
+low-deeplab-plain = $(deeplab-plain) $(call few,nyuv2_train,70) SOLVER.MAX_ITER 250
+low-deeplab-consistent = $(deeplab-consistent) $(call few,nyuv2_train,70) SOLVER.MAX_ITER 250
+mrcnn-plain = train $(CPU)/mrcnn_new_masks.yaml
+mrcnn-consistent = train $(CPU)/mrcnn_consistent.yaml
+low-mrcnn-plain = $(mrcnn-plain) $(call few,coco_mini_train,100) SOLVER.MAX_ITER 150
+low-mrcnn-consistent = $(mrcnn-consistent) $(call few,coco_mini_train,100) SOLVER.MAX_ITER 150
+
+# These start from a trained run. Blur is scored on every third test image.
+from = MODEL.WEIGHTS $(RUNS)/$1.$(seed)/model_final.pth
+blurred = EVIDENCE.DATASETS.blurred '{SOURCE: nyuv2_test, COUNT: 218, BLUR: $1}' DATASETS.TEST blurred
+shifted = EVIDENCE.DATASETS.shifted '{SOURCE: nyuv2_train, COUNT: $1, BLUR: 3, REPEAT: '$$((640 / $1))'}' \
+	DATASETS.TRAIN '[nyuv2_train, shifted]' SOLVER.MAX_ITER 150 SOLVER.WARMUP_ITERS 10 \
+	SOLVER.BASE_LR 0.001 CONSISTENCY.ENERGY.PATHS '[]' $(call blurred,3)
+smoothed = $(independent) $(call from,independent) EVIDENCE.TEST.DEPTH_SMOOTHING 0.05 --eval-only
+BLURS = 0 1 3 6
+SHOTS = 16 32 64 128
+ARMS = independent consistent
+$(foreach arm,$(ARMS), \
+	$(foreach n,$(BLURS),$(eval blur$n-$(arm) = $$($(arm)) $$(call from,$(arm)) $$(call blurred,$n) --eval-only)) \
+	$(foreach n,$(SHOTS),$(eval shots$n-$(arm) = $$($(arm)) $$(call from,$(arm)) $$(call shifted,$n))))
+
+DONE = inference/results.json
+runs = $(foreach name,$1,$(foreach seed,$2,$(RUNS)/$(name).$(seed)/$(DONE)))
+$(call runs,$(BLURS:%=blur%-independent) $(SHOTS:%=shots%-independent),1): \
+	$(call runs,independent,1)
+$(call runs,$(BLURS:%=blur%-consistent) $(SHOTS:%=shots%-consistent),1): $(call runs,consistent,1)
+$(call runs,smoothed,$(SEEDS)): $(RUNS)/smoothed.%: $(RUNS)/independent.%
+
+seed = $(subst .,,$(suffix $*))
+$(RUNS)/%/$(DONE): | env
+	$(EV) $($(basename $*)) --opts SEED $(seed) OUTPUT_DIR $(RUNS)/$* $(OPTS)
