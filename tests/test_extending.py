@@ -56,3 +56,28 @@ def test_the_documented_head_trains_and_conditions(
         if a["score"] not in [b["score"] for b in false["annotations"]]
     }
     assert changed == {1}
+
+
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", (REPO / "docs" / page).read_text(), re.S)
+
+
+def test_the_documented_domain_and_function_train(dense, tmp_path):
+    (tmp_path / "nearness.py").write_text(python_blocks("extending.md")[-1])
+    opts = ["MODEL.DENSE.DOMAINS", ["depth", "nearness"], "CONSISTENCY.ENERGY.PATHS", []]
+    opts += ["CONSISTENCY.TERMS", [["depth", "nearness"], ["nearness", "depth"]]]
+    opts += ["CONSISTENCY.FUNCTIONS.BY_PAIR.nearness_to_depth", "invert", "OUTPUT_DIR", "output"]
+    command = ["train", "--import", "nearness", "--config-file", dense.config, *opts]
+    done = run_python("-m", "ev_detectron", *command, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    logged = json.loads((tmp_path / "output/metrics.json").read_text().splitlines()[-1])
+    assert logged["loss_perceptual_nearness_to_depth"] > 0
+    assert 0 < logged["measures/nearness L1"] < 1
+    assert not (tmp_path / "output/functions").exists()
+
+
+def test_the_documented_loss_gives_a_gradient():
+    (code,), names = python_blocks("consistency.md"), {}
+    exec(code, names)
+    assert len(names["losses"]) == 3
+    assert names["predicted"].grad.abs().min() > 0

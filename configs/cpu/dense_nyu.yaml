@@ -11,7 +11,7 @@ MODEL:
     EARLY_BLOCKS: []
     LATE_BLOCKS: [6, 9, 12]
   DENSE:
-    DOMAINS: [depth, normals, occlusion_edges]
+    DOMAINS: [depth, normals, curvature]
     STRIDE: 5.25
     CHANNELS: 64
     INPUT_DROPOUT: 0.1
@@ -45,6 +45,6 @@ CONSISTENCY:
   FUNCTIONS:
     WIDTHS: [16, 24, 32, 48]
   ENERGY:
-    PATHS: [[depth, normals], [depth, occlusion_edges]]
+    PATHS: [[depth, normals], [normals, curvature]]
 SEED: 1
 OUTPUT_DIR: output/cpu/dense_nyu

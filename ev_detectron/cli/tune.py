@@ -65,7 +65,9 @@ def _run_process(cfg: CfgNode, args: argparse.Namespace) -> None:
     data = EvaluationSet(data_cfg, args.dataset or cfg.EVIDENCE.TUNE_DATASET, model)
     check_disjoint(cfg, data)
     scoring = SCORINGS[model.task](cfg, data)
-    measures = {measure.label.lower(): measure for measure in scoring.measures}
+    measures = {one.label.lower(): one for one in scoring.measures if not one.is_error}
+    if not measures:
+        raise InputError("This model predicts no classes, so evidence has nothing to tune.")
     measure = measures.get(args.task.lower()) if args.task else scoring.tuning_measure
     if measure is None:
         raise InputError(f"With this model and data set, --task must be one of {list(measures)}.")

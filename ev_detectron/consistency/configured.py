@@ -1,5 +1,6 @@
 """From the `CONSISTENCY` keys to a model's functions, loss and energy."""
 
+from collections.abc import Iterable
 from itertools import permutations
 
 from detectron2.config import CfgNode
@@ -43,7 +44,7 @@ def _graph_pairs(cfg: CfgNode) -> list[Path]:
 
 
 def attach_functions(model: EvidenceModel, cfg: CfgNode) -> None:
-    """Check the paths against the model, and give it their functions, frozen and untrained."""
+    """Give the model the functions of all the paths, frozen and untrained."""
     pairs = steps([*used_pairs(cfg), *_graph_pairs(cfg)])
     if not isinstance(model, DomainModel):
         if pairs:
@@ -52,15 +53,16 @@ def attach_functions(model: EvidenceModel, cfg: CfgNode) -> None:
                 "load the checkpoints of Detectron2's Mask R-CNN and DeepLab."
             )
         return
-    needs = {"TERMS": [name for term in configured_terms(cfg) for name in term.predictions]}
-    needs["ENERGY.PATHS"] = [name for path in energy_paths(cfg) for name in (path[0], path[-1])]
-    for key, names in needs.items():
-        if missing := [name for name in names if name not in model.domains]:
-            raise InputError(
-                f"CONSISTENCY.{key} needs a prediction of '{missing[0]}', and this model predicts "
-                f"{model.domains}. MODEL.DENSE.DOMAINS adds outputs, and a tag head gives tags."
-            )
+    _require_predictions(model, "TERMS", (term.predictions for term in configured_terms(cfg)))
     model.cross_task = build_functions(pairs, model.num_classes, cfg).to(cfg.MODEL.DEVICE)
+
+
+def _require_predictions(model: EvidenceModel, key: str, groups: Iterable[Path]) -> None:
+    if missing := [name for group in groups for name in group if name not in model.domains]:
+        raise InputError(
+            f"CONSISTENCY.{key} needs a prediction of '{missing[0]}', and this model predicts "
+            f"{model.domains}. MODEL.DENSE.DOMAINS adds outputs, and a tag head gives tags."
+        )
 
 
 def function_prefix(pair: Path) -> str:
@@ -77,16 +79,22 @@ def build_criterion(cfg: CfgNode, model: EvidenceModel, terms: list[Term]) -> Co
     return ConsistencyLoss(terms, functions_of(model), balance=balance, direct=False)
 
 
-def build_energy(cfg: CfgNode, model: EvidenceModel) -> ConsistencyEnergy:
-    """It has the weights' calibration, if they hold one."""
+def checked_energy_paths(cfg: CfgNode, model: EvidenceModel) -> list[Path]:
     if not (paths := energy_paths(cfg)):
-        domains = model.domains if isinstance(model, DomainModel) else []
+        domains = model.domains
         advice = (
             f"Set CONSISTENCY.ENERGY.PATHS, for instance to [[{domains[0]}, {domains[1]}]]."
             if domains[1:]
             else "This model has no second one. The ready dense-nyu and mrcnn-coco do."
         )
         raise InputError(f"The energy compares two outputs of a model. {advice}")
+    _require_predictions(model, "ENERGY.PATHS", ((path[0], path[-1]) for path in paths))
+    return paths
+
+
+def build_energy(cfg: CfgNode, model: EvidenceModel) -> ConsistencyEnergy:
+    """It has the weights' calibration, if they hold one."""
+    paths = checked_energy_paths(cfg, model)
     if untrained := functions_of(model).untrained(steps(paths)):
         raise InputError(
             f"The energy needs the function {path_name(untrained[0])}, which is not trained. Set "

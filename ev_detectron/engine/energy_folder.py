@@ -43,9 +43,9 @@ class EnergyFolder:
             # One scale for all images, so that a calm picture means a consistent prediction.
             coolest = predictor.calibration.energy(dict.fromkeys(found["inconsistency"], 0.0))
             colours = colorize((1 - heat / min(coolest, -1e-6)) / _HOTTEST, "inferno")
-            overlay = (0.7 * colours + 0.3 * photo.mean(axis=2, keepdims=True)).astype(np.uint8)
-            panels = [("image", photo), (f"energy {found['energy']:+.2f}", overlay)]
-            self._heat_maps.save(image.name, draw_panels(panels))
+            overlay = (0.6 * colours + 0.4 * photo.mean(axis=2, keepdims=True)).astype(np.uint8)
+            title = f"energy {found['energy']:+.2f}"
+            self._heat_maps.save(image.name, draw_panels([(title, overlay)]))
 
     def write_table(self) -> list[tuple[str, float]]:
         """Returns the rows, from the least trusted image to the most."""

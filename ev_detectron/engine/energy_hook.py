@@ -8,7 +8,7 @@ from detectron2.config import CfgNode
 from detectron2.engine import HookBase
 
 from ..conditioning import ConditionedModel
-from ..consistency.configured import CALIBRATION_KEY, build_energy
+from ..consistency.configured import CALIBRATION_KEY, build_energy, checked_energy_paths
 from ..consistency.energy import Calibration
 from ..data import register_config_datasets
 from ..errors import InputError
@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 def calibration_set(
     cfg: CfgNode, model: EvidenceModel, also_trained_on: Collection[str] = ()
 ) -> EvaluationSet:
+    checked_energy_paths(cfg, model)
     name = cfg.EVIDENCE.TUNE_DATASET
     if not name or name in cfg.DATASETS.TRAIN:
         raise InputError(

@@ -16,7 +16,6 @@ from ..evaluation import PRESENTERS
 from ..evaluation.pictures import draw_panels, panel_photo
 from ..evidence import Evidence
 from ..evidence.words import fold
-from ..modeling import DomainModel
 from .map_folder import MapFolder, is_own_map
 from .predictor import EvidencePredictor
 
@@ -103,8 +102,7 @@ class FolderPrediction:
     ) -> None:
         self._predictor, self._output_dir, self._pictures = predictor, output_dir, pictures
         model, names = predictor.model, [image.name for image in images]
-        domains = model.domains if isinstance(model, DomainModel) else []
-        self._presenter = PRESENTERS[model.task](model.classes, domains)
+        self._presenter = PRESENTERS[model.task](model.classes, model.domains)
         self._maps = {one: MapFolder(output_dir, one, names) for one in self._presenter.map_names}
         self._images: list[dict[str, Any]] = []
         self._num_annotations = 0

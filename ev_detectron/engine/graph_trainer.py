@@ -47,8 +47,7 @@ class GraphTrainer(EvidenceTrainer):
             )
 
     def label_domains(self) -> list[str]:
-        model = self.evidence_model
-        return model.domains if isinstance(model, DomainModel) else []
+        return self.evidence_model.domains
 
     def resume_or_load(self, resume: bool = True) -> None:
         # Rounds keep a state of their own, and the checkpoint in OUTPUT_DIR is only the result.
@@ -59,12 +58,10 @@ class GraphTrainer(EvidenceTrainer):
         if not self._weights_loaded:
             self.resume_or_load(resume=False)
         cfg, model = self.cfg, self._model
-        folder = Path(cfg.OUTPUT_DIR, "graph")
-        if not self._resume and comm.is_main_process():
-            # After a kill in the first part, an earlier run's second part would be resumed.
-            (folder / "state.pth").unlink(missing_ok=True)
         # Made first, so that a wrong setting is refused before anything trains.
-        rounds = _ImageRounds(self, model, folder)
+        rounds = _ImageRounds(self, model, Path(cfg.OUTPUT_DIR, "graph"))
+        if not self._resume:
+            rounds.forget()
         pairs, max_rounds = functions_of(model).pairs, cfg.CONSISTENCY.GRAPH.MAX_FUNCTION_ROUNDS
         functions = FunctionRounds(cfg, self, model, self.batches_for, pairs, max_rounds=max_rounds)
         functions.run(resume=self._resume)

@@ -92,6 +92,8 @@ class Rounds:
     def run(self, *, resume: bool) -> None:
         was_trained = {parameter: parameter.requires_grad for parameter in self.module.parameters()}
         step_state = self._load() if resume else None
+        if not resume:
+            self.forget()
         self.schedule.seed, progress = self._batches.seed, self._progress
         while True:
             if progress["routes"] is None:
@@ -110,6 +112,11 @@ class Rounds:
         for parameter, trained in was_trained.items():
             parameter.requires_grad_(trained)
             parameter.grad = None
+
+    def forget(self) -> None:
+        """Remove an earlier run's state, which would be resumed after an early kill of this one."""
+        if comm.is_main_process():
+            (self.folder / "state.pth").unlink(missing_ok=True)
 
     def violations(self, routes: Sequence[Route]) -> dict[Route, float]:
         """Each route's perceptual loss, as a share of that of a constant prediction."""

@@ -110,6 +110,11 @@ class EvidenceModel(nn.Module):
         """The module whose keys checkpoints and `LAYERS` use."""
         return self
 
+    @property
+    def domains(self) -> list[str]:
+        """The predictions that consistency can compare. See `DomainModel`."""
+        return []
+
     def plain_inputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """What a plain prediction may read of an image's dict."""
         return {key: inputs[key] for key in ("image", "height", "width") if key in inputs}

@@ -88,3 +88,13 @@ def test_predict_writes_and_draws_each_domain(dense, image_folder, image, tmp_pa
     assert (labels == expected["sem_seg"].argmax(dim=0).numpy()).mean() > 0.999
     with Image.open(tmp_path / "pictures/test_1.png.jpg") as picture:
         assert picture.size == (2 * 720 + 8, 2 * (480 + 30))
+
+
+def test_compare_and_tune_serve_a_dense_models_labels(dense, tmp_path):
+    flags = ["--oracle-tags", "--output", tmp_path]
+    assert dense.cli("compare", "--resamples", 20, "--timed-images", 0, *flags) is None
+    rows = json.loads((tmp_path / "compare_dense_test_oracle_tags.json").read_text())["rows"]
+    pruned = {row["task"]: row["gain_over_none"] for row in rows if row["method"] == "prune"}
+    assert pruned["sem_seg"]["mIoU"] >= 0 == pruned["depth"]["AbsRel"]
+    assert dense.cli("tune", *flags) is None
+    assert "['miou']" in dense.cli("tune", "--task", "depth", *flags)

@@ -4,6 +4,7 @@ from detectron2.config import get_cfg
 from support import REPO
 
 from ev_detectron import ConditionedModel, InputError, add_evidence_config, load_config
+from ev_detectron.data import register_config_datasets
 from ev_detectron.data.register import check_registered
 from ev_detectron.engine.loading import build_model
 
@@ -17,6 +18,7 @@ def test_every_config_builds_and_reads_as_in_plain_detectron2(path):
     add_evidence_config(stock)
     stock.merge_from_file(str(path))
     assert stock.dump() == cfg.dump()
+    register_config_datasets(cfg)
     for name in [*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST]:
         check_registered(name)
     model = build_model(cfg)
