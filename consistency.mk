@@ -32,6 +32,8 @@ low-deeplab-plain = $(deeplab-plain) $(call few,nyuv2_train,70) SOLVER.MAX_ITER 
 low-deeplab-consistent = $(deeplab-consistent) $(call few,nyuv2_train,70) SOLVER.MAX_ITER 250
 mrcnn-plain = train $(CPU)/mrcnn_new_masks.yaml
 mrcnn-consistent = train $(CPU)/mrcnn_consistent.yaml
+mrcnn-energy = train $(CPU)/mrcnn_energy.yaml
+deeplab-energy = train $(CPU)/deeplab_nyu_energy.yaml
 low-mrcnn-plain = $(mrcnn-plain) $(call few,coco_mini_train,100) SOLVER.MAX_ITER 150
 low-mrcnn-consistent = $(mrcnn-consistent) $(call few,coco_mini_train,100) SOLVER.MAX_ITER 150
 
@@ -59,3 +61,35 @@ $(call runs,smoothed,$(SEEDS)): $(RUNS)/smoothed.%: $(RUNS)/independent.%
 seed = $(subst .,,$(suffix $*))
 $(RUNS)/%/$(DONE): | env
 	$(EV) $($(basename $*)) --opts SEED $(seed) OUTPUT_DIR $(RUNS)/$* $(OPTS)
+
+# $(call table,NAME,MEASURES,ROWS OF THREE SEEDS,ROWS OF ONE SEED)
+row = --row $1 $(foreach seed,$2,$(RUNS)/$1.$(seed))
+define table
+.PHONY: consistency-$1
+consistency: consistency-$1
+consistency-$1: $(call runs,$3,$(SEEDS)) $(call runs,$4,1)
+	$$(EV) contrast --measures $2 $(foreach n,$3,$(call row,$n,$(SEEDS))) $(foreach n,$4,$(call row,$n,1))
+endef
+ERRORS = "depth AbsRel" "normals degrees" "normals from depth degrees"
+DENSE = $(ERRORS) "depth against normals degrees"
+ENERGY = "curvature L1" "depth_to_normals inconsistency" "normals_to_curvature inconsistency" "energy Pearson"
+arms = $(foreach n,$2,$(ARMS:%=$1$n-%))
+
+$(eval $(call table,baselines,$(DENSE),independent consistent smoothed,multi-task blind))
+$(eval $(call table,controls,$(DENSE),independent,learned random cycle unsupervised graph))
+$(eval $(call table,energy,$(ENERGY),independent consistent,multi-task))
+$(eval $(call table,low-data,$(DENSE),low-independent low-consistent))
+$(eval $(call table,blur,$(ERRORS) "energy mean",,$(call arms,blur,$(BLURS))))
+$(eval $(call table,fine-tuning,$(ERRORS),,$(call arms,blur,3) $(call arms,shots,$(SHOTS))))
+$(eval $(call table,deeplab,mIoU "boundary mIoU",,deeplab-plain deeplab-consistent))
+$(eval $(call table,deeplab-low-data,mIoU "boundary mIoU",,low-deeplab-plain low-deeplab-consistent))
+$(eval $(call table,mrcnn,"mask AP" "boundary AP",,mrcnn-plain mrcnn-consistent))
+$(eval $(call table,mrcnn-low-data,"mask AP" "boundary AP",,low-mrcnn-plain low-mrcnn-consistent))
+$(eval $(call table,mrcnn-energy,"energy Pearson",,mrcnn-energy))
+$(eval $(call table,deeplab-energy,"energy Pearson",,deeplab-energy))
+
+.PHONY: consistency consistency-shift
+consistency: consistency-shift
+consistency-shift: env
+	$(BIN)/python tools/energy_shift.py $(OPTS)
+	$(BIN)/python tools/energy_shift.py CONSISTENCY.ENERGY.PATHS '[[depth, normals]]' $(OPTS)

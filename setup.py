@@ -9,7 +9,7 @@ VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "ev_detectron/__init__.py"
 setup(
     name="ev-detectron",
     version=VERSION,
-    description="Detectron2 models that use captions and tags as evidence at test time",
+    description="Detectron2 models that use evidence at test time, and whose outputs agree",
     long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
@@ -46,6 +46,7 @@ setup(
             "pytest",
             "ruff",
             "scikit-image",
+            "scipy",
             "types-PyYAML",
             "types-tabulate",
             "types-tqdm",

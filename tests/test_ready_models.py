@@ -93,3 +93,13 @@ def test_its_training_images_are_left_out_of_evaluation(ready):
     assert EvaluationSet(ready.cfg, "coco_mini_test", ready.model).left_out == 0
     unseen = EvaluationSet(ready.cfg, "coco_mini_train", ready.model).records
     assert not any(record["annotations"] for record in unseen)
+
+
+def test_dense_nyu_sees_a_floor_below_and_a_wall_behind_and_has_an_energy():
+    predictor = EvidencePredictor.from_model("dense-nyu")
+    garage = predictor.encode(data.stereo_motorcycle()[0][:, :, ::-1])
+    depth, normals = (predictor(garage)[name] for name in ("depth", "normals"))
+    assert depth[0, -40:].median() < 0.8 * depth[0, :80].median()
+    assert normals[1, -40:].median() < -0.7
+    assert predictor.calibration.dataset == "nyuv2_tune"
+    assert -4 < predictor.energy(garage)["energy"] < 10

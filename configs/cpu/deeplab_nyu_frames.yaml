@@ -18,9 +18,11 @@ SOLVER:
   IMS_PER_BATCH: 4
   MAX_ITER: 600
 EVIDENCE:
+  METHOD: none
   TRAIN:
     CACHE_CROP: 0
   TEST:
+    ORACLE_TAGS: False
     BOUNDARIES: True
     RESAMPLES: 1000
 OUTPUT_DIR: output/cpu/deeplab_nyu_frames

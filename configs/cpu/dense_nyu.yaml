@@ -46,5 +46,6 @@ CONSISTENCY:
     WIDTHS: [16, 24, 32, 48]
   ENERGY:
     PATHS: [[depth, normals], [normals, curvature]]
+    PERIOD: 500
 SEED: 1
 OUTPUT_DIR: output/cpu/dense_nyu

@@ -17,6 +17,7 @@ SOLVER:
   WARMUP_ITERS: 20
   MAX_ITER: 250
 EVIDENCE:
+  METHOD: none
   TRAIN:
     FROZEN: [backbone, proposal_generator, roi_heads.box_*]
     CACHE_FEATURES: [p3, p4, p5, p6]

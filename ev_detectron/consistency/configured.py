@@ -81,13 +81,11 @@ def build_criterion(cfg: CfgNode, model: EvidenceModel, terms: list[Term]) -> Co
 
 def checked_energy_paths(cfg: CfgNode, model: EvidenceModel) -> list[Path]:
     if not (paths := energy_paths(cfg)):
-        domains = model.domains
-        advice = (
-            f"Set CONSISTENCY.ENERGY.PATHS, for instance to [[{domains[0]}, {domains[1]}]]."
-            if domains[1:]
-            else "This model has no second one. The ready dense-nyu and mrcnn-coco do."
+        raise InputError(
+            "The energy compares two outputs of a model, and CONSISTENCY.ENERGY.PATHS names none. "
+            "dense-nyu has them. To give a Mask R-CNN or DeepLab a second output, train as in "
+            "ev://configs/cpu/mrcnn_energy.yaml or deeplab_nyu_energy.yaml."
         )
-        raise InputError(f"The energy compares two outputs of a model. {advice}")
     _require_predictions(model, "ENERGY.PATHS", ((path[0], path[-1]) for path in paths))
     return paths
 

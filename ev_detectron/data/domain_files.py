@@ -16,7 +16,7 @@ from detectron2.utils.file_io import PathManager
 from PIL import Image
 from torch import Tensor
 
-from ..domains import Maps, get_domain, stored_origin
+from ..domains import Maps, get_domain, stored_origins
 from ..domains.maps import centred_camera
 from ..errors import InputError
 from .coco import Record
@@ -31,7 +31,7 @@ def labelled_domains(record: Record) -> set[str]:
 def origins(record: Record, domains: Iterable[str]) -> set[str]:
     """Which of the record's labels it takes to know `domains`."""
     labelled = labelled_domains(record)
-    return {origin for name in domains if (origin := stored_origin(name, labelled))}
+    return {origin for name in domains for origin in stored_origins(name, labelled)}
 
 
 def camera_of(record: Record, height: int, width: int, field_of_view: float) -> Tensor:

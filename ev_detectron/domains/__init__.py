@@ -1,7 +1,7 @@
 from . import appearance, categorical, geometry  # noqa: F401  (they register the domains)
 from .base import DOMAIN_REGISTRY, Domain, Encoding, get_domain
 from .maps import Maps
-from .targets import Targets, stored_origin
+from .targets import Targets, stored_origins
 
 __all__ = [
     "DOMAIN_REGISTRY",
@@ -10,5 +10,5 @@ __all__ = [
     "Maps",
     "Targets",
     "get_domain",
-    "stored_origin",
+    "stored_origins",
 ]

@@ -10,12 +10,13 @@ from .base import get_domain
 from .maps import Maps
 
 
-def stored_origin(name: str, stored: Collection[str]) -> str | None:
-    """The domain among `stored` that gives `name`: itself, or one that it is derived from."""
+def stored_origins(name: str, stored: Collection[str]) -> set[str]:
+    """The domains among `stored` that give `name`: itself, or those that it is derived from."""
     if name in stored:
-        return name
-    origins = (stored_origin(source, stored) for source in get_domain(name).derived_from)
-    return next(filter(None, origins), None)
+        return {name}
+    return {
+        one for source in get_domain(name).derived_from for one in stored_origins(source, stored)
+    }
 
 
 class Targets(dict[str, Maps]):
@@ -36,7 +37,7 @@ class Targets(dict[str, Maps]):
         derived = [
             domain.derive(source, self[source])
             for source in domain.derived_from
-            if any(stored_origin(source, own) for own in lacking)
+            if any(stored_origins(source, own) for own in lacking)
         ]
         has_own = len(lacking) < len(self._labels)
         maps, *others = [self._batched(name), *derived] if has_own or not derived else derived

@@ -54,7 +54,7 @@ def test_a_detector_or_deeplab_compares_with_its_second_outputs(
     tiny_config, tiny_weights, deeplab, photos, tmp_path, start
 ):
     model = deeplab if start == "sem_seg" else TinyModel(tiny_config, tiny_weights, tmp_path / "o")
-    assert f"[[{start}, tags]]" in model.cli("energy", photos, "--output", tmp_path)
+    assert "a second output" in model.cli("energy", photos, "--output", tmp_path)
     opts = ["CONSISTENCY.ENERGY.PATHS", [[start, "tags"]]]
     assert "export --calibrate" in model.cli("energy", photos, "--output", tmp_path, opts=opts)
     assert (

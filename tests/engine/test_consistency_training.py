@@ -48,6 +48,16 @@ def test_mask_terms_reach_the_heads_that_they_are_about(trained_cfg):
     assert "roi_heads.box_predictor" in tags - edges
 
 
+def test_a_function_learns_from_masks_before_it_serves(trained_cfg):
+    opts = [TERMS, [["masks", "tags"]], f"{FUNCTIONS}.DEFAULT", "learned", *SMALL_FUNCTIONS]
+    cfg = trained_cfg(*NO_TEST, "SOLVER.MAX_ITER", 1, *opts, f"{FUNCTIONS}.MAX_ITER", 40)
+    train(cfg)
+    lines = Path(cfg.OUTPUT_DIR, "functions/metrics.json").read_text().splitlines()
+    first, last = (json.loads(line)["loss_masks_to_tags"] for line in lines)
+    assert last < first
+    assert logged(cfg)[-1]["loss_perceptual_masks_to_tags"] > 0
+
+
 def test_a_trained_mask_rcnns_masks_line_up_with_their_labels(trained_cfg):
     trainer = EvidenceTrainer(trained_cfg(*NO_TEST, TERMS, [["masks", "edges"]]))
     trainer.resume_or_load(resume=False)
