@@ -73,14 +73,13 @@ endef
 ERRORS = "depth AbsRel" "normals degrees" "normals from depth degrees"
 DENSE = $(ERRORS) "depth against normals degrees"
 ENERGY = "curvature L1" "depth_to_normals inconsistency" "normals_to_curvature inconsistency" "energy Pearson"
-arms = $(foreach n,$2,$(ARMS:%=$1$n-%))
 
 $(eval $(call table,baselines,$(DENSE),independent consistent smoothed,multi-task blind))
 $(eval $(call table,controls,$(DENSE),independent,learned random cycle unsupervised graph))
 $(eval $(call table,energy,$(ENERGY),independent consistent,multi-task))
-$(eval $(call table,low-data,$(DENSE),low-independent low-consistent))
-$(eval $(call table,blur,$(ERRORS) "energy mean",,$(call arms,blur,$(BLURS))))
-$(eval $(call table,fine-tuning,$(ERRORS),,$(call arms,blur,3) $(call arms,shots,$(SHOTS))))
+$(eval $(call table,low-data,$(DENSE),,low-independent low-consistent))
+$(foreach n,$(BLURS),$(eval $(call table,blur$n,$(ERRORS) "energy mean",,$(ARMS:%=blur$n-%))))
+$(foreach n,$(SHOTS),$(eval $(call table,shots$n,$(ERRORS),,$(ARMS:%=shots$n-%))))
 $(eval $(call table,deeplab,mIoU "boundary mIoU",,deeplab-plain deeplab-consistent))
 $(eval $(call table,deeplab-low-data,mIoU "boundary mIoU",,low-deeplab-plain low-deeplab-consistent))
 $(eval $(call table,mrcnn,"mask AP" "boundary AP",,mrcnn-plain mrcnn-consistent))
@@ -88,7 +87,9 @@ $(eval $(call table,mrcnn-low-data,"mask AP" "boundary AP",,low-mrcnn-plain low-
 $(eval $(call table,mrcnn-energy,"energy Pearson",,mrcnn-energy))
 $(eval $(call table,deeplab-energy,"energy Pearson",,deeplab-energy))
 
-.PHONY: consistency consistency-shift
+.PHONY: consistency consistency-blur consistency-fine-tuning consistency-shift
+consistency-blur: $(BLURS:%=consistency-blur%)
+consistency-fine-tuning: $(SHOTS:%=consistency-shots%)
 consistency: consistency-shift
 consistency-shift: env
 	$(BIN)/python tools/energy_shift.py $(OPTS)

@@ -70,7 +70,8 @@ def test_the_documented_domain_and_function_train(dense, tmp_path):
     command = ["train", "--import", "nearness", "--config-file", dense.config, *opts]
     done = run_python("-m", "ev_detectron", *command, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    logged = json.loads((tmp_path / "output/metrics.json").read_text().splitlines()[-1])
+    lines = (tmp_path / "output/metrics.json").read_text().splitlines()
+    logged = {name: value for line in lines for name, value in json.loads(line).items()}
     assert logged["loss_perceptual_nearness_to_depth"] > 0
     assert 0 < logged["measures/nearness L1"] < 1
     assert not (tmp_path / "output/functions").exists()

@@ -53,7 +53,7 @@ def test_a_function_learns_from_masks_before_it_serves(trained_cfg):
     cfg = trained_cfg(*NO_TEST, "SOLVER.MAX_ITER", 1, *opts, f"{FUNCTIONS}.MAX_ITER", 40)
     train(cfg)
     lines = Path(cfg.OUTPUT_DIR, "functions/metrics.json").read_text().splitlines()
-    first, last = (json.loads(line)["loss_masks_to_tags"] for line in lines)
+    first, last = (json.loads(line)["total_loss"] for line in lines)
     assert last < first
     assert logged(cfg)[-1]["loss_perceptual_masks_to_tags"] > 0
 
