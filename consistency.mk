@@ -17,8 +17,10 @@ blind = train $(INDEPENDENT) $(TWO) MODEL.DENSE.NETWORK blind MODEL.WEIGHTS '' S
 PAPER_TERMS = CONSISTENCY.TERMS '[{PATH: [depth, normals], WEIGHT: 6}, [normals, curvature]]'
 learned = train $(INDEPENDENT) $(TWO) $(PAPER_TERMS) CONSISTENCY.FUNCTIONS.DEFAULT learned
 random = train $(INDEPENDENT) $(TWO) $(PAPER_TERMS) CONSISTENCY.FUNCTIONS.DEFAULT random
-cycle = train $(INDEPENDENT) $(TWO) CONSISTENCY.LOSS separate \
-	CONSISTENCY.TERMS '[[depth, rgb], [normals, rgb]]'
+cycle_at = train $(INDEPENDENT) $(TWO) CONSISTENCY.LOSS separate \
+	CONSISTENCY.TERMS '[{PATH: [depth, rgb], WEIGHT: $1}, {PATH: [normals, rgb], WEIGHT: $1}]'
+cycle = $(call cycle_at,1)
+weak-cycle = $(call cycle_at,0.1)
 unsupervised = train $(INDEPENDENT) $(TWO) \
 	CONSISTENCY.TERMS '[[depth, texture_edges], [normals, keypoints2d]]'
 graph = graph $(INDEPENDENT) $(TWO) SOLVER.MAX_ITER 700 CONSISTENCY.GRAPH \
@@ -75,7 +77,7 @@ DENSE = $(ERRORS) "depth against normals degrees"
 ENERGY = "curvature L1" "depth_to_normals inconsistency" "normals_to_curvature inconsistency" "energy Pearson"
 
 $(eval $(call table,baselines,$(DENSE),independent consistent smoothed,multi-task blind))
-$(eval $(call table,controls,$(DENSE),independent,learned random cycle unsupervised graph))
+$(eval $(call table,controls,$(DENSE),independent,learned random cycle weak-cycle unsupervised graph))
 $(eval $(call table,energy,$(ENERGY),independent consistent,multi-task))
 $(eval $(call table,low-data,$(DENSE),,low-independent low-consistent))
 $(foreach n,$(BLURS),$(eval $(call table,blur$n,$(ERRORS) "energy mean",,$(ARMS:%=blur$n-%))))

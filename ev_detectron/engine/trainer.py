@@ -127,9 +127,8 @@ class EvidenceTrainer(DefaultTrainer):
         self.register_hooks(self.build_hooks())
 
     def _freeze(self, cfg: CfgNode, model: EvidenceModel) -> None:
-        for name in select_parameters(
-            model, cfg.EVIDENCE.TRAIN.FROZEN, key="EVIDENCE.TRAIN.FROZEN"
-        ):
+        frozen = cfg.EVIDENCE.TRAIN.FROZEN
+        for name in select_parameters(model, frozen, key="EVIDENCE.TRAIN.FROZEN"):
             model.get_parameter(name).requires_grad_(False)
         if not any(parameter.requires_grad for parameter in model.parameters()):
             raise InputError("EVIDENCE.TRAIN.FROZEN leaves nothing to train.")
@@ -138,7 +137,9 @@ class EvidenceTrainer(DefaultTrainer):
         """The domains whose labels the model's training reads."""
         names = list(self.cfg.MODEL.DENSE.DOMAINS)
         for term in configured_terms(self.cfg):
-            names += [*term.predictions, *term.path[-1:] * (term.loss == "separate")]
+            names += term.predictions
+            if term.loss == "separate":
+                names.append(term.path[-1])
         return names
 
     def batches_for(self, groups: Sequence[Sequence[str]]) -> TrainBatches:

@@ -48,14 +48,28 @@ def test_mask_terms_reach_the_heads_that_they_are_about(trained_cfg):
     assert "roi_heads.box_predictor" in tags - edges
 
 
-def test_a_function_learns_from_masks_before_it_serves(trained_cfg):
+def test_a_function_learns_from_masks_before_it_serves(new_cfg):
     opts = [TERMS, [["masks", "tags"]], f"{FUNCTIONS}.DEFAULT", "learned", *SMALL_FUNCTIONS]
-    cfg = trained_cfg(*NO_TEST, "SOLVER.MAX_ITER", 1, *opts, f"{FUNCTIONS}.MAX_ITER", 40)
+    cfg = new_cfg(*NO_TEST, "SOLVER.MAX_ITER", 1, *opts, f"{FUNCTIONS}.MAX_ITER", 40)
     train(cfg)
     lines = Path(cfg.OUTPUT_DIR, "functions/metrics.json").read_text().splitlines()
     first, last = (json.loads(line)["total_loss"] for line in lines)
     assert last < first
     assert logged(cfg)[-1]["loss_perceptual_masks_to_tags"] > 0
+
+
+@pytest.mark.parametrize("keep_empty", [False, True])
+def test_a_batch_without_objects_has_the_same_terms_at_no_cost(new_cfg, keep_empty):
+    terms = [["masks", "edges"], ["masks", "tags"]]
+    cfg = new_cfg(*NO_TEST, TERMS, terms, "DATALOADER.FILTER_EMPTY_ANNOTATIONS", not keep_empty)
+    trainer = EvidenceTrainer(cfg)
+    trainer.resume_or_load(resume=False)
+    mapper = trainer.build_train_mapper(cfg, trainer.evidence_model, ["masks"])
+    with EventStorage():
+        losses = trainer.model([mapper(trainer.data_loader.records[-1])] * 2)
+    sum(losses.values()).backward()
+    assert losses["loss_perceptual_masks_to_edges"] == losses["loss_perceptual_masks_to_tags"] == 0
+    assert all(one.grad.isfinite().all() for one in trainer.model.parameters())
 
 
 def test_a_trained_mask_rcnns_masks_line_up_with_their_labels(trained_cfg):
