@@ -79,7 +79,7 @@ ENERGY = "curvature L1" "depth_to_normals inconsistency" "normals_to_curvature i
 $(eval $(call table,baselines,$(DENSE),independent consistent smoothed,multi-task blind))
 $(eval $(call table,controls,$(DENSE),independent,learned random cycle weak-cycle unsupervised graph))
 $(eval $(call table,energy,$(ENERGY),independent consistent,multi-task))
-$(eval $(call table,low-data,$(DENSE),,low-independent low-consistent))
+$(eval $(call table,low-data,$(DENSE),low-independent low-consistent))
 $(foreach n,$(BLURS),$(eval $(call table,blur$n,$(ERRORS) "energy mean",,$(ARMS:%=blur$n-%))))
 $(foreach n,$(SHOTS),$(eval $(call table,shots$n,$(ERRORS),,$(ARMS:%=shots$n-%))))
 $(eval $(call table,deeplab,mIoU "boundary mIoU",,deeplab-plain deeplab-consistent))
