@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ..engine import export_weights, load_model
+from ..engine import EvidenceCheckpointer, export_weights, load_model
 from ..engine.energy_hook import calibrate, calibration_set
 from ..errors import InputError
 from .common import add_config_arguments, config_from
@@ -23,6 +23,10 @@ def run(args: argparse.Namespace) -> None:
     cfg = config_from(args)
     model = load_model(cfg)
     if args.calibrate:
-        calibrate(cfg, model, calibration_set(cfg, model))
+        data = calibration_set(cfg, model)
+        # Rounding to float16 can tip a detection, so it is the rounded weights that are measured.
+        export_weights(model, args.output)
+        EvidenceCheckpointer(model).load(str(args.output))
+        calibrate(cfg, model, data)
     export_weights(model, args.output)
     print(f"Wrote {args.output} ({args.output.stat().st_size / 1e6:.1f} MB).")

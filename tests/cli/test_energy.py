@@ -63,7 +63,7 @@ def test_a_detector_or_deeplab_compares_with_its_second_outputs(
     )
     opts += ["MODEL.WEIGHTS", tmp_path / "a.safetensors"]
     assert model.cli("energy", photos, "--output", tmp_path, opts=opts) is None
-    assert np.std([float(row[1]) for row in table(tmp_path)[1:]]) == pytest.approx(1, abs=0.1)
+    assert np.std([float(row[1]) for row in table(tmp_path)[1:]]) == pytest.approx(1, abs=1e-3)
 
     opts = ["CONSISTENCY.ENERGY.PATHS", [[start, "edges"]]]
     opts += ["MODEL.DENSE", {"DOMAINS": ["edges"], "CHANNELS": 8}]
