@@ -1,6 +1,7 @@
 """Cutting a backbone into stages, so that only those after an adapted layer run again."""
 
 import copy
+import math
 from typing import Any
 
 from detectron2.modeling import FPN, Backbone, ResNet
@@ -10,11 +11,21 @@ from torch import Tensor, nn
 from .graph import Stage
 
 
-def normalized_batch(model: Any, inputs: list[dict[str, Any]]) -> ImageList:
-    """The images, by the `pixel_mean` and `pixel_std` of `model`, padded for its `backbone`."""
+def common_stride(backbone: Backbone) -> int:
+    """Images padded to a multiple of this fill whole cells of every output."""
+    strides = [shape.stride for shape in backbone.output_shape().values()]
+    return math.lcm(backbone.size_divisibility or 1, *strides)
+
+
+def normalized_batch(model: Any, inputs: list[dict[str, Any]], divisibility: int = 0) -> ImageList:
+    """The images, by the `pixel_mean` and `pixel_std` of `model`.
+
+    Args:
+        divisibility: what to pad to a multiple of. By default, what its `backbone` asks for.
+    """
     images = (one["image"].to(model.pixel_mean.device) for one in inputs)
     normalized = [(image - model.pixel_mean) / model.pixel_std for image in images]
-    return ImageList.from_tensors(normalized, model.backbone.size_divisibility)
+    return ImageList.from_tensors(normalized, divisibility or model.backbone.size_divisibility)
 
 
 def backbone_stages(backbone: Backbone, source: str) -> list[Stage]:

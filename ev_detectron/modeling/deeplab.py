@@ -1,6 +1,5 @@
 """DeepLabV3 and V3+ with evidence heads."""
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -17,7 +16,7 @@ from torch.nn import functional as F
 from ..config import without_crop
 from ..errors import require
 from ..evidence import ClassNames
-from .backbone_stages import backbone_stages
+from .backbone_stages import backbone_stages, common_stride
 from .dense_heads import DenseHeads, build_dense_heads
 from .domain_model import DomainModel, on_grid
 from .fusion import EVIDENCE_INPUT, EvidenceFusion, build_fusion
@@ -92,8 +91,7 @@ class EvidenceDeepLab(SemanticSegmentor, DomainModel):
         self.class_balance = class_balance
         self.input_dropout = nn.Dropout2d(input_dropout)
         self.input_format = input_format
-        strides = [shape.stride for shape in self.backbone.output_shape().values()]
-        self._divisibility = math.lcm(self.backbone.size_divisibility or 1, *strides)
+        self._divisibility = common_stride(self.backbone)
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:

@@ -1,19 +1,18 @@
 """Networks from an image to dense domains, such as depth and normals."""
 
-import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone
-from detectron2.structures import ImageList
 from torch import Tensor
 
 from ..domains import Maps, get_domain
 from ..errors import require
 from ..evidence import ClassNames
-from .backbone_stages import backbone_stages
+from .backbone_stages import backbone_stages, common_stride, normalized_batch
 from .dense_heads import DenseHeads, build_dense_heads
 from .domain_model import DomainModel
 from .graph import Activations, Stage
@@ -53,10 +52,7 @@ class DenseModel(DomainModel):
             columns = {index: index for index in range(num_classes)}
             self.belief_sets = [BeliefSet("dense_sem_seg", columns, dense=True)]
             self.classifiers = list(dense_heads.decoders["sem_seg"].children())[-1:]
-        self._divisibility = 1
-        if backbone:
-            strides = [shape.stride for shape in backbone.output_shape().values()]
-            self._divisibility = math.lcm(backbone.size_divisibility or 1, *strides)
+        self._divisibility = common_stride(backbone) if backbone else 1
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -106,20 +102,17 @@ class DenseModel(DomainModel):
     def stages(self) -> list[Stage]:
         logits = [f"dense_{name}" for name in self.dense_heads.domains]
         return [
-            Stage(["inputs"], "images", self._preprocess),
+            Stage(
+                ["inputs"],
+                "images",
+                partial(normalized_batch, self, divisibility=self._divisibility),
+            ),
             Stage(["images"], "pixels", lambda images: images.tensor),
             *(backbone_stages(self.backbone, "pixels") if self.backbone else []),
             *self.domain_stages(),
             Stage(["frame", *logits], "scores", self._unpadded),
             Stage(["inputs", "scores"], "outputs", _at_output_size),
         ]
-
-    def _preprocess(self, inputs: list[dict[str, Any]]) -> ImageList:
-        images = ImageList.from_tensors([one["image"] for one in inputs], self._divisibility)
-        pixels = (images.tensor.to(self.pixel_mean.device) - self.pixel_mean) / self.pixel_std
-        for one, (height, width) in zip(pixels, images.image_sizes, strict=True):
-            one[:, height:], one[:, :, width:] = 0, 0
-        return ImageList(pixels, images.image_sizes)
 
     def _unpadded(self, frame: Maps, *logits: Tensor) -> list[dict]:
         """For each image, each domain's logits on the grid."""
