@@ -4,7 +4,9 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 ROOT = Path(__file__).parent
-VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "ev_detectron/__init__.py").read_text())[0]
+VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "ev_detectron_cli/__init__.py").read_text())[
+    0
+]
 
 setup(
     name="ev-detectron",
@@ -17,6 +19,7 @@ setup(
     package_dir={"ev_detectron.configs": "configs"},
     package_data={
         "ev_detectron": ["py.typed", "weights/*.safetensors", "data/splits/*.txt"],
+        "ev_detectron_cli": ["py.typed"],
         "ev_detectron.configs": ["**/*.yaml"],
     },
     include_package_data=False,
@@ -52,5 +55,5 @@ setup(
             "types-tqdm",
         ],
     },
-    entry_points={"console_scripts": ["ev-detectron = ev_detectron.cli:main"]},
+    entry_points={"console_scripts": ["ev-detectron = ev_detectron_cli:main"]},
 )

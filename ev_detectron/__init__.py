@@ -9,6 +9,8 @@ if find_spec("detectron2") is None:
         "https://github.com/facebookresearch/detectron2."
     )
 
+from ev_detectron_cli import __version__
+
 from .conditioning import CONDITIONING_REGISTRY, ConditionedModel, ConditioningMethod
 from .config import add_evidence_config
 from .consistency import CROSS_TASK_REGISTRY, ConsistencyLoss, CrossTaskFunction
@@ -25,7 +27,6 @@ from .errors import InputError
 from .evidence import Evidence
 from .modeling import EVIDENCE_HEAD_REGISTRY, EvidenceHead
 
-__version__ = "0.1.0"
 __all__ = [
     "CONDITIONING_REGISTRY",
     "CROSS_TASK_REGISTRY",
@@ -43,6 +44,7 @@ __all__ = [
     "GraphTrainer",
     "InputError",
     "Maps",
+    "__version__",
     "add_evidence",
     "add_evidence_config",
     "load_config",

@@ -82,6 +82,13 @@ def add_evidence_config(cfg: CN) -> None:
     # A prediction's last bits depend on the thread count, so it is set here and not by the
     # launcher. Capped at the number of cores; 0 leaves PyTorch's setting alone.
     ev.CPU_THREADS = 4
+    # "exact" runs the model's own operations. "float32" folds norms and takes quicker kernels,
+    # which round differently. "bfloat16" also halves the precision of the heavy layers. "auto" is
+    # "bfloat16" where the hardware has it, and else "float32".
+    ev.PRECISION = "auto"
+    # Of so many images, those of one size pass the backbone together. 0 means 1 on a CPU, where
+    # batches gain nothing, and 8 on a GPU.
+    ev.BATCH_SIZE = 0
 
     ev.POSTERIOR = _posterior()
     # ZW. LAYERS picks W_zx: modules or parameters by name, with * as a wildcard. Empty means the

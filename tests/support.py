@@ -13,7 +13,7 @@ import yaml
 from PIL import Image
 
 from ev_detectron import EvidencePredictor, load_config
-from ev_detectron.cli import main
+from ev_detectron_cli import main
 
 REPO = Path(__file__).parent.parent
 CATEGORIES = {1: "red box", 7: "green box", 90: "blue box"}

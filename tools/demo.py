@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image
 from skimage import data
 
-from ev_detectron.cli import main
+from ev_detectron_cli import main
 
 EVIDENCE = ["--caption", "A wooden bench in a garage", "--tags", "bike"]
 OUTPUT = Path("output/demo")

@@ -13,9 +13,10 @@ from scipy.stats import mannwhitneyu
 from tqdm import tqdm
 
 from ev_detectron import EvidencePredictor
-from ev_detectron.cli.common import add_config_arguments, config_from, run_guarded
+from ev_detectron.cli.common import config_from, run_guarded
 from ev_detectron.data import load_records
 from ev_detectron.evaluation.resampling import with_interval
+from ev_detectron_cli.arguments import add_config_arguments
 
 INSIDE_BORDER = (8, 6, 248, 186)
 

@@ -3,7 +3,7 @@
 
 import sys
 
-from ev_detectron.cli import main
+from ev_detectron_cli import main
 
 if __name__ == "__main__":
     main(["train", *sys.argv[1:]])

@@ -12,53 +12,12 @@ from pathlib import Path
 from types import ModuleType
 
 from detectron2.config import CfgNode
+from tqdm import tqdm
 
 from ..config import add_evidence_config
 from ..data import register_config_datasets
-from ..engine import load_config, ready_models
+from ..engine import load_config
 from ..errors import InputError
-
-
-def add_config_arguments(
-    parser: argparse.ArgumentParser, *, default_model: str | None = None, bare_opts: bool = True
-) -> None:
-    """
-    Args:
-        bare_opts: also take KEY VALUE pairs without `--opts`, as Detectron2's scripts do.
-    """
-    source = parser.add_mutually_exclusive_group(required=default_model is None)
-    source.add_argument("--config-file", metavar="FILE", help="a YAML config, ours or stock")
-    source.add_argument(
-        "--model",
-        metavar="NAME",
-        help=f"{', '.join(ready_models())}, or a name in Detectron2's model zoo",
-    )
-    parser.add_argument(
-        "--import",
-        dest="imports",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="a module or .py file that registers your own models, heads, methods or data sets",
-    )
-    pairs = {"default": [], "metavar": "KEY VALUE", "help": "config overrides"}
-    parser.add_argument("--opts", nargs="+", action="extend", **pairs)  # type: ignore[arg-type]
-    if bare_opts:
-        parser.add_argument("bare_opts", nargs="*", **pairs)  # type: ignore[arg-type]
-    parser.set_defaults(default_model=default_model, bare_opts=[], method=None)
-
-
-def add_method_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--method",
-        help="none, prune, posterior, weights, latent, or a+b (default: EVIDENCE.METHOD)",
-    )
-
-
-def add_oracle_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--oracle-tags", action="store_true", help="add exhaustive tags from the ground truth"
-    )
 
 
 def config_from(args: argparse.Namespace) -> CfgNode:
@@ -88,6 +47,10 @@ def _import(name: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise InputError(f"--import {name}: {error}.") from None
+
+
+def report_unreadable(_: object, error: InputError) -> None:
+    tqdm.write(f"error: {error}", file=sys.stderr)
 
 
 def run_guarded(command: Callable[[argparse.Namespace], None], args: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""Score methods side by side on DATASETS.TEST, with paired bootstrap intervals."""
+"""`ev-detectron compare`."""
 
 import argparse
 from pathlib import Path
@@ -13,60 +13,9 @@ from ..errors import InputError
 from ..evaluation import SCORINGS, EvaluationSet, compare, format_comparison, plot_sweeps
 from ..evaluation.json_files import write_json
 from ..modeling import EvidenceModel
-from .common import add_config_arguments, add_oracle_argument, config_from
+from .common import config_from
 
 Baseline = tuple[str, CfgNode, EvidenceModel]
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config_arguments(parser)
-    add_oracle_argument(parser)
-    parser.add_argument("--dataset", metavar="NAME", help="score this one, not DATASETS.TEST")
-    parser.add_argument("--output", type=Path, metavar="DIR", help="default: OUTPUT_DIR")
-    parser.add_argument(
-        "--resamples", type=int, default=1000, metavar="N", help="for the intervals"
-    )
-    parser.add_argument(
-        "--timed-images", type=int, default=15, metavar="N", help="for s/image; 0 times none"
-    )
-
-    group = parser.add_argument_group(
-        "rows and studies", "Variants and sweeps start from the first of --methods."
-    )
-    group.add_argument(
-        "--methods",
-        "--method",
-        action="extend",
-        type=lambda text: text.split(","),
-        metavar="a,b",
-        help="rows besides none and prune (default: EVIDENCE.METHOD, and the paper's with heads)",
-    )
-    for flag, words, text in (
-        ("--variant", "NAME", "a row with other conditioning settings"),
-        ("--baseline", "NAME CONFIG", "a row for the model that CONFIG trained in its OUTPUT_DIR"),
-        ("--sweep", "KEY 1,2,3", "a row for each value of a conditioning setting, and a plot"),
-    ):
-        group.add_argument(
-            flag, nargs="+", action="append", default=[], metavar=(words, "KEY VALUE"), help=text
-        )
-    for flag, text in (("--wrong-tags", "false tags"), ("--missing-tags", "tags dropped")):
-        group.add_argument(
-            flag,
-            type=_counts,
-            default=[],
-            metavar="1,2",
-            help=f"repeat with so many {text} an image",
-        )
-    group.add_argument(
-        "--single-tags", action="store_true", help="count what one true or false tag does to boxes"
-    )
-
-
-def _counts(text: str) -> list[int]:
-    words = text.replace(",", " ").split()
-    if not all(word.isdecimal() for word in words):
-        raise argparse.ArgumentTypeError(f"'{text}' is not a list of counts, such as 1,2,3")
-    return sorted({int(word) for word in words})
 
 
 def run(args: argparse.Namespace) -> None:

@@ -1,24 +1,10 @@
-"""Put evaluated training runs side by side, with paired 95% intervals against the first."""
+"""`ev-detectron contrast`."""
 
 import argparse
 from pathlib import Path
 
 from ..errors import InputError
 from ..evaluation.contrast import contrast
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--row",
-        nargs="+",
-        action="append",
-        required=True,
-        metavar=("NAME", "DIR"),
-        help="a name, and the OUTPUT_DIR of each of its seeds",
-    )
-    parser.add_argument(
-        "--measures", nargs="+", default=[], metavar="NAME", help="the columns (default: all)"
-    )
 
 
 def run(args: argparse.Namespace) -> None:

@@ -1,20 +1,11 @@
-"""Write a checkpoint's trained weights as a small float16 safetensors file."""
+"""`ev-detectron export`."""
 
 import argparse
-from pathlib import Path
 
 from ..engine import EvidenceCheckpointer, export_weights, load_model
 from ..engine.energy_hook import calibrate, calibration_set
 from ..errors import InputError
-from .common import add_config_arguments, config_from
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config_arguments(parser)
-    parser.add_argument("--output", required=True, type=Path, metavar="FILE.safetensors")
-    parser.add_argument(
-        "--calibrate", action="store_true", help="calibrate the energy on EVIDENCE.TUNE_DATASET"
-    )
+from .common import config_from
 
 
 def run(args: argparse.Namespace) -> None:

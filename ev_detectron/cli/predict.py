@@ -1,22 +1,21 @@
-"""Predict for images, using their captions and tags."""
+"""`ev-detectron predict`."""
 
 import argparse
 import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from tqdm import tqdm
 
 from ..engine import EvidencePredictor
-from ..engine.folder_prediction import FolderPrediction, ImageFile, check_output_dir, find_images
+from ..engine.folder_prediction import FolderPrediction, check_output_dir, find_images
+from ..engine.photos import ImageFile, encode_photos
 from ..errors import InputError
 from ..evidence import Evidence, read_evidence_file
 from ..evidence.files import FileIndex
-from .common import add_config_arguments, add_method_argument, config_from
+from .common import config_from, report_unreadable
 
-DEFAULT_MODEL = "detr-coco"
 # With more images than this, only the totals are printed.
 _MOST_IMAGES_DESCRIBED = 20
 _STATUS_TEXT = {
@@ -25,26 +24,6 @@ _STATUS_TEXT = {
     "unused": "with evidence that the method cannot use",
     "fallback": "plain after a non-finite step",
 }
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("inputs", nargs="+", type=Path, metavar="IMAGE_OR_FOLDER")
-    parser.add_argument("--output", required=True, type=Path, metavar="DIR")
-    add_config_arguments(parser, default_model=DEFAULT_MODEL, bare_opts=False)
-    add_method_argument(parser)
-    parser.add_argument("--no-pictures", action="store_true", help="draw no before and after")
-    group = parser.add_argument_group(
-        "evidence", "Flags apply to every image, and add to the file."
-    )
-    names = {"action": "extend", "default": [], "type": lambda text: text.split(",")}
-    group.add_argument("--caption", action="append", default=[], metavar="TEXT")
-    group.add_argument("--tags", metavar="a,b", help="classes that are present", **names)  # type: ignore[arg-type]
-    group.add_argument("--absent", metavar="c,d", help="classes that are not", **names)  # type: ignore[arg-type]
-    group.add_argument("--counts", metavar="a=2,b=1", help="numbers of objects", **names)  # type: ignore[arg-type]
-    group.add_argument(
-        "--exhaustive", action="store_true", help="an image with tags has no other class"
-    )
-    group.add_argument("--evidence", type=Path, metavar="FILE", help="JSON Lines, one image a line")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -56,18 +35,14 @@ def run(args: argparse.Namespace) -> None:
     _check_evidence(args, images, evidence, predictor.conditioned.check)
 
     statuses: Counter[str] = Counter()
-    with FolderPrediction(predictor, images, args.output, pictures=not args.no_pictures) as folder:
-        for image, known in zip(
-            tqdm(images, unit="image", disable=len(images) == 1), evidence, strict=True
-        ):
-            try:
-                status, changes = folder.add(image, known)
-            except InputError as error:
-                tqdm.write(f"error: {error}", file=sys.stderr)
-                continue
+    pictures, known = not args.no_pictures, dict(zip(images, evidence, strict=True))
+    with FolderPrediction(predictor, images, args.output, pictures=pictures) as folder:
+        files = tqdm(images, unit="image", disable=len(images) == 1)
+        for photo, encoded in encode_photos(predictor, files, report_unreadable, previews=pictures):
+            status, changes = folder.add(photo, encoded, known[photo.file])
             statuses[status] += 1
             if status == "conditioned" and len(images) <= _MOST_IMAGES_DESCRIBED:
-                tqdm.write("\n  ".join([f"{image.name}:", *changes]))
+                tqdm.write("\n  ".join([f"{photo.file.name}:", *changes]))
     if statuses:
         totals = ", ".join(f"{count} {_STATUS_TEXT[status]}" for status, count in statuses.items())
         print(f"Wrote {args.output / 'predictions.json'}. Images: {totals}.")

@@ -1,4 +1,4 @@
-"""Train a model, or evaluate one with evidence."""
+"""`ev-detectron train`."""
 
 import argparse
 import shlex
@@ -13,30 +13,9 @@ from detectron2.utils.logger import setup_logger
 
 from ..engine import EvidenceTrainer, launch, load_model
 from ..errors import InputError
-from .common import add_config_arguments, add_method_argument, config_from, run_guarded
+from .common import config_from, run_guarded
 
 MakeTrainer = Callable[[CfgNode], EvidenceTrainer]
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config_arguments(parser)
-    add_method_argument(parser)
-    parser.add_argument("--eval-only", action="store_true", help="evaluate, without training")
-    add_run_arguments(parser)
-
-
-def add_run_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--resume", action="store_true", help="continue from OUTPUT_DIR's last checkpoint"
-    )
-    parser.add_argument("--num-gpus", type=int, default=1, help="GPUs on each machine")
-    parser.add_argument("--num-machines", type=int, default=1, help="number of machines")
-    parser.add_argument("--machine-rank", type=int, default=0, help="this machine's number, from 0")
-    parser.add_argument(
-        "--dist-url",
-        default=default_argument_parser().get_default("dist_url"),
-        help="where the processes meet",
-    )
 
 
 def run(args: argparse.Namespace, make_trainer: MakeTrainer = EvidenceTrainer) -> None:
@@ -47,7 +26,7 @@ def run(args: argparse.Namespace, make_trainer: MakeTrainer = EvidenceTrainer) -
         num_gpus=args.num_gpus,
         num_machines=args.num_machines,
         machine_rank=args.machine_rank,
-        dist_url=args.dist_url,
+        dist_url=args.dist_url or default_argument_parser().get_default("dist_url"),
     )
 
 

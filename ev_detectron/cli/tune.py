@@ -1,4 +1,4 @@
-"""Choose conditioning settings on a tuning split, and write them as a config."""
+"""`ev-detectron tune`."""
 
 import argparse
 import os
@@ -13,37 +13,7 @@ from ..engine.searches import search_default
 from ..engine.tuning import Tuner, check_disjoint
 from ..errors import InputError
 from ..evaluation import SCORINGS, EvaluationSet
-from .common import add_config_arguments, add_method_argument, add_oracle_argument, config_from
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config_arguments(parser)
-    add_method_argument(parser)
-    add_oracle_argument(parser)
-    parser.add_argument("--dataset", metavar="NAME", help="default: EVIDENCE.TUNE_DATASET")
-    parser.add_argument(
-        "--search",
-        nargs="+",
-        action="append",
-        default=[],
-        metavar=("KEY", "VALUE"),
-        help="one axis of a grid, which replaces the default search",
-    )
-    parser.add_argument(
-        "--wrong-tags",
-        type=int,
-        default=0,
-        metavar="N",
-        help="score each setting also with so many false tags an image, and take the mean",
-    )
-    parser.add_argument(
-        "--task",
-        metavar="MEASURE",
-        help="what to raise: box (the default) or mask AP, mIoU, BLEU4 (the default) or CIDEr",
-    )
-    parser.add_argument(
-        "--output", type=Path, metavar="DIR", help="for tuned.yaml (default: OUTPUT_DIR)"
-    )
+from .common import config_from
 
 
 def run(args: argparse.Namespace) -> None:

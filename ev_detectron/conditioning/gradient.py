@@ -1,5 +1,6 @@
 """The paper's methods (section 3.3): gradient steps on the heads' losses, or on the beliefs."""
 
+import math
 from functools import partial
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from ..errors import InputError, require
 from ..evidence import Claim, Evidence, read_claims
 from ..modeling import Activations, BeliefSet, EvidenceModel, select_parameters
+from ..modeling.graph import all_finite
 from .belief_loss import belief_loss
 from .method import CONDITIONING_REGISTRY, ConditioningMethod, NonFiniteStep, claims_by_set
 from .polyak import polyak_step
@@ -80,7 +82,7 @@ class GradientMethod(ConditioningMethod):
         start = self.start(activations)
         moved = {name: value.detach().clone().requires_grad_() for name, value in start.items()}
         kind = _OPTIMIZERS[options.OPTIMIZER.lower()]
-        optimizer = kind(moved.values(), lr=options.LR) if kind else None
+        optimizer = kind(moved.values(), lr=options.LR, fused=True) if kind else None
         sized = [] if optimizer else moved
         scales = {name: self.scale(activations, name).float().square().mean() for name in sized}
         steps = 0
@@ -92,9 +94,10 @@ class GradientMethod(ConditioningMethod):
                 if options.L2_WEIGHT:
                     distance = sum((moved[k] - start[k].detach()).square().sum() for k in moved)
                     loss = loss + options.L2_WEIGHT * distance
-            if not loss.isfinite():
+            total, of_evidence = torch.stack([loss, unmet]).tolist()
+            if not math.isfinite(total):
                 raise NonFiniteStep
-            if unmet < options.MET_LOSS or not loss.requires_grad:
+            if of_evidence < options.MET_LOSS or not loss.requires_grad:
                 break
             for value in moved.values():
                 value.grad = None
@@ -108,7 +111,7 @@ class GradientMethod(ConditioningMethod):
 
         if not steps:
             return activations
-        if not all(value.isfinite().all() for value in moved.values()):
+        if not all_finite(moved.values()):
             raise NonFiniteStep
         return self.install(activations, {k: v.detach() for k, v in moved.items()}, in_step=False)
 

@@ -2,16 +2,19 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode
 from torch import nn
 
+from ..errors import require
 from ..evidence import Evidence, list_readings
 from ..modeling import Activations, EvidenceModel
+from ..modeling.arithmetic import PRECISIONS, has_bfloat16
 from ..modeling.graph import device_of
 from ..modeling.parameters import eval_mode
 from .method import NonFiniteStep, build_methods, resolve_method
@@ -22,6 +25,9 @@ STATUSES = ("conditioned", "no_evidence", "unused", "fallback")
 
 # Stand-in parameters, modes and the thread count are shared state while a prediction runs.
 _LOCK = threading.RLock()
+_GPU_BATCH = 8
+
+Inputs = dict[str, Any]
 
 
 class ConditionedModel(nn.Module):
@@ -37,7 +43,24 @@ class ConditionedModel(nn.Module):
         self.method = resolve_method(method or cfg.EVIDENCE.METHOD, model)
         self._methods = build_methods(cfg, model, self.method)
         self._cpu_threads = cfg.EVIDENCE.CPU_THREADS
+        self._precision, self._batch_size = cfg.EVIDENCE.PRECISION, cfg.EVIDENCE.BATCH_SIZE
+        demands = {
+            f"PRECISION must be one of {PRECISIONS}": self._precision in PRECISIONS,
+            "BATCH_SIZE must be 0 or more": self._batch_size >= 0,
+        }
+        require("EVIDENCE.", demands)
         self.training = False
+
+    @property
+    def precision(self) -> str:
+        """`EVIDENCE.PRECISION`, with "auto" resolved for the device that the model is on now."""
+        if self._precision != "auto":
+            return self._precision
+        return "bfloat16" if has_bfloat16(device_of(self.model)) else "float32"
+
+    @property
+    def batch_size(self) -> int:
+        return self._batch_size or (_GPU_BATCH if device_of(self.model).type == "cuda" else 1)
 
     def train(self, mode: bool = True) -> "ConditionedModel":
         """Does nothing: Detectron2's evaluation loop must not switch the wrapped model's modes."""
@@ -50,14 +73,26 @@ class ConditionedModel(nn.Module):
 
         Returns:
             The model's output for each, plus "conditioning", one of `STATUSES`, and "readings",
-            which says which words were read as which class. Images run one at a time, so that
-            none depends on the rest of its batch.
+            which says which words were read as which class.
         """
-        return [self.predict(self.encode(one), one.get("evidence")) for one in batched_inputs]
+        encoded = self.encode_all(batched_inputs)
+        return [self.predict(plain, inputs.get("evidence")) for inputs, plain in encoded]
 
     def encode(self, inputs: dict[str, Any]) -> Activations:
         """An image's plain activations, which any number of `predict` calls can share."""
-        return Activations(self.model.graph(), {"inputs": [self.model.plain_inputs(inputs)]})
+        graph = self.model.graph(self.precision)
+        return Activations(graph, {"inputs": [self.model.plain_inputs(inputs)]})
+
+    def encode_all(self, images: Iterable[Inputs]) -> Iterator[tuple[Inputs, Activations]]:
+        """Each of `images` with what `encode` makes of it. They share the trunk in batches."""
+        remaining = iter(images)
+        while batch := list(islice(remaining, self.batch_size)):
+            encoded = [self.encode(inputs) for inputs in batch]
+            if len(batch) > 1:
+                with self.inference():
+                    Activations.share_trunk(encoded)
+            for inputs in batch:
+                yield inputs, encoded.pop(0)
 
     def check(self, evidence: Evidence) -> bool:
         """Whether the method has a use for `evidence`. Raises `InputError` if it is bad."""
@@ -101,17 +136,18 @@ class ConditionedModel(nn.Module):
         with (
             _LOCK,
             eval_mode(self.model),
-            _cpu_threads(self._cpu_threads if device == "cpu" else 0),
+            cpu_threads(self._cpu_threads if device == "cpu" else 0),
             torch.inference_mode(False),
             torch.no_grad(),
-            # A caller's autocast would round the scores, and hide steps behind its weight cache.
+            # A caller's autocast would round the scores too, and hide steps behind its cache.
             torch.autocast(device, enabled=False),
         ):
             yield
 
 
 @contextmanager
-def _cpu_threads(count: int) -> Iterator[None]:
+def cpu_threads(count: int) -> Iterator[None]:
+    """See `EVIDENCE.CPU_THREADS`."""
     before = torch.get_num_threads()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     wanted = min(count, cores or 1)

@@ -54,11 +54,12 @@ class _Loader(DataLoader):
             yield batch
 
 
-def build_test_loader(cfg: CfgNode, records: list[Record]) -> DataLoader:
-    """This process's share of `records`, one image a batch."""
+def build_test_loader(cfg: CfgNode, records: list[Record], batch_size: int = 1) -> DataLoader:
+    """This process's share of `records`."""
     return _Loader(
         _Mapped(records, TestMapper(cfg)),
         sampler=InferenceSampler(len(records)),
+        batch_size=batch_size,
         num_workers=cfg.DATALOADER.NUM_WORKERS,
         collate_fn=list,
     )

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ..data.images import read_image
 from ..domains.base import colorize
 from ..errors import InputError
-from ..evaluation.pictures import draw_panels, panel_photo
+from ..evaluation.pictures import draw_panels
+from ..modeling import Activations
 from ..modeling.unet import resized
-from .folder_prediction import ImageFile
 from .map_folder import MapFolder
+from .photos import ImageFile, Photo
 from .predictor import EvidencePredictor
 
 _HEADER = ["file_name", "energy"]
@@ -33,19 +33,18 @@ class EnergyFolder:
         self._heat_maps = MapFolder(output_dir, "heat_maps", names) if heat_maps else None
         self.energies: dict[str, float] = {}
 
-    def add(self, predictor: EvidencePredictor, image: ImageFile) -> None:
-        bgr = read_image(image.path, "BGR")
-        found = predictor.energy(bgr)
-        self.energies[image.name] = found["energy"]
+    def add(self, predictor: EvidencePredictor, image: Photo, encoded: Activations) -> None:
+        found = predictor.energy(encoded)
+        self.energies[image.file.name] = found["energy"]
         if self._heat_maps:
-            photo = panel_photo(bgr[:, :, ::-1])
+            photo = image.preview
             heat = resized(found["energy_map"][None, None], photo.shape[:2])[0, 0]
             # One scale for all images, so that a calm picture means a consistent prediction.
             coolest = predictor.calibration.energy(dict.fromkeys(found["inconsistency"], 0.0))
             colours = colorize((1 - heat / min(coolest, -1e-6)) / _HOTTEST, "inferno")
             overlay = (0.6 * colours + 0.4 * photo.mean(axis=2, keepdims=True)).astype(np.uint8)
             title = f"energy {found['energy']:+.2f}"
-            self._heat_maps.save(image.name, draw_panels([(title, overlay)]))
+            self._heat_maps.save(image.file.name, draw_panels([(title, overlay)]))
 
     def write_table(self) -> list[tuple[str, float]]:
         """Returns the rows, from the least trusted image to the most."""

@@ -5,28 +5,25 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 from types import TracebackType
-from typing import Any, NamedTuple
+from typing import Any
 
 import pycocotools.mask as mask_util
 from PIL import Image
 
-from ..data.images import IMAGE_SUFFIXES, read_image
+from ..data.images import IMAGE_SUFFIXES
 from ..errors import InputError
 from ..evaluation import PRESENTERS
-from ..evaluation.pictures import draw_panels, panel_photo
+from ..evaluation.pictures import draw_panels
 from ..evidence import Evidence
 from ..evidence.words import fold
+from ..modeling import Activations
 from .map_folder import MapFolder, is_own_map
+from .photos import ImageFile, Photo
 from .predictor import EvidencePredictor
 
 PREDICTIONS_VERSION = 1
 # The first bytes of our predictions file, by which it is told from a user's own.
 _OPENING = '{"info": {"generator": "ev_detectron", '
-
-
-class ImageFile(NamedTuple):
-    path: Path
-    name: str
 
 
 def find_images(inputs: Sequence[Path], output_dir: Path) -> list[ImageFile]:
@@ -132,11 +129,9 @@ class FolderPrediction:
         final, partial = _prediction_files(self._output_dir)
         partial.replace(final)
 
-    def add(self, image: ImageFile, evidence: Evidence) -> tuple[str, list[str]]:
+    def add(self, photo: Photo, encoded: Activations, evidence: Evidence) -> tuple[str, list[str]]:
         """Predict one image. Returns what became of its evidence, and the changes in words."""
-        bgr = read_image(image.path, "BGR")
-        encoded, conditioned = self._predictor.encode(bgr), self._predictor.conditioned
-        presenter = self._presenter
+        image, conditioned, presenter = photo.file, self._predictor.conditioned, self._presenter
         after = conditioned.predict(encoded, evidence, presenter.output)
         plain_output = presenter.output if self._pictures else presenter.quick_output
         before = conditioned.predict(encoded, None, plain_output)
@@ -144,8 +139,8 @@ class FolderPrediction:
         entry = {
             "id": len(self._images) + 1,
             "file_name": image.name,
-            "height": bgr.shape[0],
-            "width": bgr.shape[1],
+            "height": photo.height,
+            "width": photo.width,
             "conditioning": after["conditioning"],
             "readings": after["readings"],
         }
@@ -156,9 +151,7 @@ class FolderPrediction:
         for annotation in annotations:
             self._write_annotation(annotation)
         if self._pictures:
-            panels = presenter.panels(
-                panel_photo(bgr[:, :, ::-1]), before, after, _summary(evidence)
-            )
+            panels = presenter.panels(photo.preview, before, after, _summary(evidence))
             self._save(draw_panels(panels), image.name)
         changes = presenter.describe_changes(before, after)
         read = [_in_words(one) for one in after["readings"] if _is_news(one)]

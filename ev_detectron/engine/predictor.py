@@ -53,6 +53,10 @@ class EvidencePredictor:
 
     def encode(self, image: np.ndarray) -> Activations:
         """Prepare an (H, W, 3) BGR image, so that calls with different evidence share its trunk."""
+        return self.conditioned.encode(self.inputs(image))
+
+    def inputs(self, image: np.ndarray) -> dict[str, Any]:
+        """The dict that the model takes for a BGR image."""
         if not isinstance(image, np.ndarray) or image.shape[2:] != (3,) or not image.size:
             found = (
                 f"shape {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
@@ -60,7 +64,7 @@ class EvidencePredictor:
             raise InputError(f"The image must be an (H, W, 3) BGR array, and this has {found}.")
         if self.cfg.INPUT.FORMAT == "RGB":
             image = image[:, :, ::-1]
-        return self.conditioned.encode(self._mapper.from_array(np.ascontiguousarray(image)))
+        return self._mapper.from_array(np.ascontiguousarray(image))
 
     def __call__(
         self,

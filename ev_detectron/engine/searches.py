@@ -115,7 +115,10 @@ def _calibrate_presence(tuner: Tuner) -> None:
     pairs = []
     for (inputs,) in tuner.data.batches():
         if inputs["image_id"] in present:
-            with tuner.encodings.of(conditioned, inputs) as plain, conditioned.inference():
+            with (
+                tuner.encodings.of(inputs, conditioned.encode(inputs)) as plain,
+                conditioned.inference(),
+            ):
                 leads = class_leads(plain[beliefs.name]).tolist()
             pairs += [
                 (leads[column], index in present[inputs["image_id"]])

@@ -42,6 +42,7 @@ from ..errors import InputError
 from ..evaluation import EvaluationSet, check_classes, evaluate
 from ..evidence import Evidence
 from ..modeling import DomainModel, EvidenceModel, select_parameters
+from ..modeling.arithmetic import has_bfloat16
 from ..modeling.stock import StockModel
 from .checkpoint import EvidenceCheckpointer
 from .energy_hook import EnergyHook, calibration_set
@@ -58,11 +59,6 @@ from .poly_schedule import build_poly_scheduler
 from .train_step import TrainStep
 
 logger = logging.getLogger(__name__)
-
-
-def _cpu_has_bfloat16() -> bool:
-    """Without it in hardware, bfloat16 is some ten times slower than float32."""
-    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 class EvidenceTrainer(DefaultTrainer):
@@ -162,7 +158,8 @@ class EvidenceTrainer(DefaultTrainer):
             create_ddp_model(module, broadcast_buffers=False, device_ids=device_ids),
             batches,
             self.build_optimizer(cfg, module),
-            mixed_precision=cfg.SOLVER.AMP.ENABLED and (on_gpu or _cpu_has_bfloat16()),
+            mixed_precision=cfg.SOLVER.AMP.ENABLED
+            and (on_gpu or has_bfloat16(torch.device("cpu"))),
             cache=cache,
         )
         for layer in module.modules():

@@ -22,6 +22,7 @@ def with_evidence(
     *,
     aliases: Aliases | None = None,
     method: str = "auto",
+    precision: str = "auto",
     opts: Sequence[Any] = (),
 ) -> ConditionedModel:
     """A model for inference that takes the same list of dicts, each with an optional "evidence".
@@ -32,6 +33,8 @@ def with_evidence(
         model: any module that returns "instances" or "sem_seg" in Detectron2's format.
         class_names: in the model's order. For Panoptic FPN, the stuff's may follow the things'.
         aliases: further names for tags and captions, by class name.
+        precision: see `EVIDENCE.PRECISION`. With "exact", a plain prediction is the model's own to
+            the bit.
         opts: conditioning settings as KEY, VALUE pairs, such as "EVIDENCE.POSTERIOR.ABSENT", 1.
     """
     names = [] if isinstance(class_names, str) else list(class_names)
@@ -39,8 +42,9 @@ def with_evidence(
         raise InputError(f"class_names must be a list of strings: {class_names!r}.")
     cfg = get_cfg()
     add_evidence_config(cfg)
-    # The caller's own thread count keeps a plain prediction the same to the bit.
-    cfg.EVIDENCE.CPU_THREADS, cfg.EVIDENCE.METHOD = 0, method
+    cfg.EVIDENCE.METHOD, cfg.EVIDENCE.PRECISION = method, precision
+    # The caller's own thread count keeps an exact prediction the same to the bit.
+    cfg.EVIDENCE.CPU_THREADS = 0
     if isinstance(model, ConditionedModel):
         model = model.model.network
     adapted = copy.copy(adapt(model))

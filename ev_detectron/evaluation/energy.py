@@ -23,11 +23,10 @@ class WithEnergy(nn.Module):
         self.conditioned, self.energy = conditioned, energy
 
     def forward(self, batched_inputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        outputs = []
-        for inputs in batched_inputs:
-            plain = self.conditioned.encode(inputs)
-            outputs.append(self.conditioned.predict(plain, inputs.get("evidence")) | self.of(plain))
-        return outputs
+        return [
+            self.conditioned.predict(plain, inputs.get("evidence")) | self.of(plain)
+            for inputs, plain in self.conditioned.encode_all(batched_inputs)
+        ]
 
     def of(self, plain: Activations) -> dict[str, Any]:
         model = self.conditioned.model

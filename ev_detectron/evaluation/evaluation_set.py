@@ -70,9 +70,9 @@ class EvaluationSet:
                     f"Data set '{self.name}', {record['file_name']}: {error}"
                 ) from None
 
-    def batches(self, cfg: CfgNode | None = None) -> Iterable[list[dict[str, Any]]]:
+    def batches(self, cfg: CfgNode | None = None, size: int = 1) -> Iterable[list[dict[str, Any]]]:
         """The images as `cfg` reads and resizes them. By default, as this set's own config does."""
-        return build_test_loader(cfg or self._cfg, self.records)
+        return build_test_loader(cfg or self._cfg, self.records, size)
 
     @property
     def labelled(self) -> list[dict[str, Any]]:

@@ -66,7 +66,7 @@ def evaluate(
         # An earlier run's would pass for this one's.
         Path(output_dir, RESAMPLES_FILE).unlink(missing_ok=True)
     model = WithEnergy(conditioned, energy) if energy else conditioned
-    results = inference_on_dataset(model, data.batches(), evaluators)
+    results = inference_on_dataset(model, data.batches(size=conditioned.batch_size), evaluators)
     if comm.is_main_process():
         header = {"format_version": RESULTS_VERSION, "method": conditioned.method}
         write_json(

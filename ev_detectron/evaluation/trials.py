@@ -55,11 +55,9 @@ class Encodings:
         self._kept: dict[Any, tuple[Activations, int]] = {}
 
     @contextmanager
-    def of(self, conditioned: ConditionedModel, inputs: dict[str, Any]) -> Iterator[Activations]:
-        known = inputs["image_id"] in self._kept
-        plain, held = (
-            self._kept.pop(inputs["image_id"]) if known else (conditioned.encode(inputs), 0)
-        )
+    def of(self, inputs: dict[str, Any], fresh: Activations) -> Iterator[Activations]:
+        """The activations that are kept for the image, or else `fresh`."""
+        plain, held = self._kept.pop(inputs["image_id"], (fresh, 0))
         yield plain
         # Logits for each pixel are large, and quick to make again.
         size = plain.compact(also_drop=["scores"]) + inputs["image"].nbytes
@@ -99,10 +97,10 @@ def _run_one_model(
     data = scoring.data
     labelled = {record["image_id"] for record in data.labelled}
     quiet = not comm.is_main_process()
-    for (inputs,) in tqdm(data.batches(trials[0].cfg), desc=data.name, unit="image", disable=quiet):
-        if inputs["image_id"] not in labelled:
-            continue
-        with encodings.of(trials[0].conditioned, inputs) as shared:
+    batches = tqdm(data.batches(trials[0].cfg), desc=data.name, unit="image", disable=quiet)
+    images = (inputs for (inputs,) in batches if inputs["image_id"] in labelled)
+    for inputs, fresh in trials[0].conditioned.encode_all(images):
+        with encodings.of(inputs, fresh) as shared:
             for trial in trials:
                 evidence = trial.evidence_for(inputs)
                 predicted = trial.conditioned.predict(shared, evidence, trial.output or output)

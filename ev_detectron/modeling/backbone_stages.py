@@ -1,14 +1,18 @@
 """Cutting a backbone into stages, so that only those after an adapted layer run again."""
 
-import copy
 import math
+from functools import partial
 from typing import Any
 
 from detectron2.modeling import FPN, Backbone, ResNet
 from detectron2.structures import ImageList
 from torch import Tensor, nn
+from torch.nn import functional as F
 
+from .fused_resnet import fused
 from .graph import Stage
+
+_stage = partial(Stage, heavy=True, batched=True)
 
 
 def common_stride(backbone: Backbone) -> int:
@@ -34,27 +38,46 @@ def backbone_stages(backbone: Backbone, source: str) -> list[Stage]:
     # Exact types: a subclass may have a forward of its own.
     if type(backbone) is ResNet:
         names = ["stem", *backbone.stage_names]
-        blocks = [backbone.stem, *backbone.stages]
+        parts = [backbone.stem, *backbone.stages]
         return [
-            Stage([read], name, block, [block])
-            for read, name, block in zip([source, *names], names, blocks, strict=False)
+            _stage([read], name, part, [part], fused=fused(part))
+            for read, name, part in zip([source, *names], names, parts, strict=False)
         ]
-    if type(backbone) is FPN:
-        inputs = list(backbone.bottom_up.output_shape())
-        top_down = _without_bottom_up(backbone)
-
-        def run(*features: Tensor) -> dict[str, Tensor]:
-            return top_down(dict(zip(inputs, features, strict=True)))
-
-        # A bottom-up network that names its outputs as the pyramid does stays in one stage with it.
-        if not set(inputs) & set(outputs):
-            below = backbone_stages(backbone.bottom_up, source)
-            return [*below, Stage(inputs, outputs, run, [top_down])]
-    return [Stage([source], outputs, backbone, [backbone])]
+    # A bottom-up network that names its outputs as the pyramid does stays in one stage with it.
+    if type(backbone) is FPN and not set(backbone.bottom_up.output_shape()) & set(outputs):
+        return [*backbone_stages(backbone.bottom_up, source), *_pyramid_stages(backbone)]
+    return [_stage([source], outputs, backbone, [backbone])]
 
 
-def _without_bottom_up(fpn: FPN) -> nn.Module:
-    """A view of `fpn` that shares its layers, and takes features where it takes an image."""
-    view = copy.copy(fpn)
-    view._modules = {**fpn._modules, "bottom_up": nn.Identity()}
-    return view
+def _pyramid_stages(fpn: FPN) -> list[Stage]:
+    """A stage for each level, so that a loss on p5 leaves the large levels alone."""
+    outputs, count = list(fpn.output_shape()), len(fpn.in_features)
+    levels = zip(
+        fpn.in_features[::-1],
+        outputs[:count][::-1],
+        fpn.lateral_convs,
+        fpn.output_convs,
+        strict=True,
+    )
+    stages: list[Stage] = []
+    above: list[str] = []
+    for feature, name, lateral, output in levels:
+        merge = partial(_merge, lateral, fpn._fuse_type == "avg")
+        stages.append(_stage([feature, *above], f"merged_{name}", merge, [lateral]))
+        above = [f"merged_{name}"]
+        stages.append(_stage(above, name, output, [output]))
+    if top := fpn.top_block:
+
+        def extend(feature: Tensor) -> dict[str, Tensor]:
+            return dict(zip(outputs[count:], top(feature), strict=True))
+
+        stages.append(_stage([top.in_feature], outputs[count:], extend, [top]))
+    return stages
+
+
+def _merge(lateral: nn.Module, average: bool, feature: Tensor, *above: Tensor) -> Tensor:
+    merged = lateral(feature)
+    if not above:
+        return merged
+    merged = F.interpolate(above[0], scale_factor=2.0, mode="nearest").add_(merged)
+    return merged.div_(2) if average else merged

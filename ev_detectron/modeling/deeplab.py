@@ -204,7 +204,7 @@ class EvidenceDeepLab(SemanticSegmentor, DomainModel):
         return [
             Stage(["images"], "pixels", lambda images: images.tensor),
             *backbone_stages(self.backbone, "pixels"),
-            Stage([top], encoded, lambda x: aspp(self.input_dropout(x)), [aspp]),
+            Stage([top], encoded, lambda x: aspp(self.input_dropout(x)), [aspp], heavy=True),
             *(fusion.stages({"encoded": "unmoved_aspp"}, self.classes) if fusion else []),
         ]
 
@@ -212,9 +212,8 @@ class EvidenceDeepLab(SemanticSegmentor, DomainModel):
         head, stages, previous = self.sem_seg_head, [], "aspp"
         for name in head.in_features[-2::-1]:
             level = head.decoder[name]
-            stages.append(
-                Stage([previous, name], f"decoded_{name}", partial(self._join, level), [level])
-            )
+            join = partial(self._join, level)
+            stages.append(Stage([previous, name], f"decoded_{name}", join, [level], heavy=True))
             previous = f"decoded_{name}"
         classify = Stage(
             [previous], "logits", lambda z: head.predictor(z).float(), [head.predictor]

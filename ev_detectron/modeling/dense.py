@@ -116,11 +116,11 @@ class DenseModel(DomainModel):
 
     def _unpadded(self, frame: Maps, *logits: Tensor) -> list[dict]:
         """For each image, each domain's logits on the grid."""
-        heights, widths = frame.valid[:, 0, :, 0].sum(1), frame.valid[:, 0, 0].sum(1)
+        sizes = torch.stack([frame.valid[:, 0, :, 0].sum(1), frame.valid[:, 0, 0].sum(1)], dim=1)
         by_domain = dict(zip(self.dense_heads.domains, logits, strict=True))
         return [
             {name: batch[row, :, :height, :width] for name, batch in by_domain.items()}
-            for row, (height, width) in enumerate(zip(heights, widths, strict=True))
+            for row, (height, width) in enumerate(sizes.tolist())
         ]
 
 

@@ -150,7 +150,7 @@ class EvidenceDETR(EvidenceModel):
         return chosen.to(self.pixel_mean.device)
 
     def stages(self) -> list[Stage]:
-        mask_inputs = ["query_boxes", *self.mask_features]
+        mask_inputs = ["boxes", "query_boxes", *self.mask_features]
         mask_modules = [self.mask_head] if self.mask_head else []
         return [
             Stage(["inputs"], "images", partial(normalized_batch, self)),
@@ -161,10 +161,8 @@ class EvidenceDETR(EvidenceModel):
             Stage(["queries"], "query_logits", self.cls_score, [self.cls_score]),
             Stage(["queries"], "region_boxes", self._locate, [self.bbox_pred]),
             Stage(["images", "region_boxes"], "query_boxes", _in_pixels),
-            # Masks do not depend on the class, so one set of them serves any evidence.
-            Stage(mask_inputs, "query_masks", self._segment, mask_modules),
             Stage(["images", "query_logits", "query_boxes"], "boxes", self._select),
-            Stage(["boxes", "query_masks"], "detections", _with_masks),
+            Stage(mask_inputs, "detections", self._with_masks, mask_modules, heavy=True),
             Stage(["inputs", "detections"], "outputs", at_output_size),
         ]
 
@@ -177,11 +175,18 @@ class EvidenceDETR(EvidenceModel):
     def _locate(self, queries: Tensor) -> Tensor:
         return box_convert(self.bbox_pred(queries).sigmoid(), "cxcywh", "xyxy").clamp(0, 1).detach()
 
-    def _segment(self, boxes: list[Boxes], *maps: Tensor) -> Sequence[Tensor] | None:
-        if self.mask_head is None:
-            return None
-        crops = self.mask_pooler([one.float() for one in maps], boxes)
-        return self.mask_head.layers(crops).sigmoid().chunk(len(boxes))  # type: ignore[operator]
+    def _with_masks(self, selected: list[dict], boxes: list[Boxes], *maps: Tensor) -> list[dict]:
+        detections = [copy_instances(one["instances"]) for one in selected]
+        if self.mask_head is not None:
+            # A query has one mask, whichever classes it is selected with.
+            used = [one["queries"].unique(return_inverse=True) for one in selected]
+            regions = [own[queries] for own, (queries, _) in zip(boxes, used, strict=True)]
+            crops = self.mask_pooler([one.float() for one in maps], regions)
+            masks = self.mask_head.layers(crops).sigmoid()  # type: ignore[operator]
+            by_image = masks.split([len(one) for one in regions])
+            for instances, own, (_, rows) in zip(detections, by_image, used, strict=True):
+                instances.pred_masks = own[rows]
+        return [{"instances": instances} for instances in detections]
 
     def _select(self, images: ImageList, logits: Tensor, boxes: list[Boxes]) -> list[dict]:
         """The best pairs of a query and a class."""
@@ -199,10 +204,3 @@ class EvidenceDETR(EvidenceModel):
 def _in_pixels(images: ImageList, corners: Tensor) -> list[Boxes]:
     sized = zip(corners.chunk(len(images)), images.image_sizes, strict=True)
     return [Boxes(one * one.new_tensor([width, height] * 2)) for one, (height, width) in sized]
-
-
-def _with_masks(boxes: list[dict], masks: Sequence[Tensor] | None) -> list[dict]:
-    detections = [copy_instances(one["instances"]) for one in boxes]
-    for instances, one, own in zip(detections, boxes, masks or [], strict=False):
-        instances.pred_masks = own[one["queries"]]
-    return [{"instances": instances} for instances in detections]

@@ -1,14 +1,17 @@
 """A model's inference as named stages, which is all that conditioning needs to know of it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
+
+from .arithmetic import run_quickly
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,12 @@ def device_of(model: nn.Module) -> torch.device:
     return next(chain(model.parameters(), model.buffers()), torch.empty(0)).device
 
 
+def all_finite(tensors: Iterable[Tensor]) -> bool:
+    """With one read of the device, and no mask as large as a tensor."""
+    extremes = [extreme for one in tensors if one.numel() for extreme in one.detach().aminmax()]
+    return not extremes or bool(torch.stack(extremes).isfinite().all())
+
+
 @dataclass(frozen=True)
 class Stage:
     """One step of inference.
@@ -36,6 +45,9 @@ class Stage:
         run: returns the value, or a dict of them by name.
         modules: the modules whose parameters it uses.
         fixed: whether it keeps its first result during gradient steps, as proposals do.
+        heavy: whether it may compute with quicker kernels, and in half precision.
+        fused: what to run then, if there is a quicker way than `run`.
+        batched: whether its inputs and outputs are tensors with a row for each image.
     """
 
     inputs: Sequence[str]
@@ -43,6 +55,9 @@ class Stage:
     run: Callable[..., Any]
     modules: Sequence[nn.Module] = ()
     fixed: bool = False
+    heavy: bool = False
+    fused: Callable[..., Any] | None = None
+    batched: bool = False
 
     @property
     def output_names(self) -> Sequence[str]:
@@ -50,10 +65,15 @@ class Stage:
 
 
 class Graph:
-    """The stages of `model`, each listed after those that it reads from."""
+    """The stages of `model`, each listed after those that it reads from.
 
-    def __init__(self, model: nn.Module, stages: Sequence[Stage]) -> None:
-        self.model = model
+    Attributes:
+        precision: "exact" runs the model's own operations. "float32" and "bfloat16" are for eval
+            mode, and apply to the heavy stages. The values are in float32 all the same.
+    """
+
+    def __init__(self, model: nn.Module, stages: Sequence[Stage], precision: str = "exact") -> None:
+        self.model, self.precision = model, precision
         self.stages = {name: stage for stage in stages for name in stage.output_names}
 
     @cached_property
@@ -64,6 +84,15 @@ class Graph:
             name: {names[p] for module in stage.modules for p in module.parameters()}
             for name, stage in self.stages.items()
         }
+
+    @cached_property
+    def trunk(self) -> set[str]:
+        """The values that images of one size can compute together, from their "pixels"."""
+        found = {"pixels"}
+        for name, stage in self.stages.items():
+            if stage.batched and found.issuperset(stage.inputs):
+                found.add(name)
+        return found - {"pixels"}
 
     @property
     def device(self) -> torch.device:
@@ -78,7 +107,7 @@ class Graph:
             if stage.fixed and in_step:
                 continue
             reads_change = any(read in stale or read in values for read in stage.inputs)
-            if reads_change or self._parameters[name] & parameters:
+            if reads_change or (parameters and self._parameters[name] & parameters):
                 stale.add(name)
         return stale
 
@@ -86,10 +115,15 @@ class Graph:
         """Run the stage that makes `name`, with `parameters` standing in for the model's own."""
         stage = self.stages[name]
         stand_ins = {f"model.{k}": v for k, v in parameters.items() if k in self._parameters[name]}
+        run = stage.run
+        if stage.heavy and self.precision != "exact":
+            # A gradient step can be smaller than what bfloat16 rounds away.
+            half = self.precision == "bfloat16" and not stand_ins and not torch.is_grad_enabled()
+            run = partial(run_quickly, stage.fused or run, stage.modules, self.device, half=half)
         if stand_ins:
-            result = functional_call(_Caller(self.model), stand_ins, (stage.run, inputs))
+            result = functional_call(_Caller(self.model), stand_ins, (run, inputs))
         else:
-            result = stage.run(*inputs)
+            result = run(*inputs)
         if isinstance(stage.outputs, str):
             return {name: result}
         return {output: result[output] for output in stage.outputs}
@@ -125,6 +159,23 @@ class Activations:
         self._edits: list[tuple[str, Edit]] = []
         self._new_edits: Mapping[str, Edit] = {}
         self._asked_for = set(known)
+        self._batch: tuple[Activations, int] | None = None
+
+    @staticmethod
+    def share_trunk(images: Sequence["Activations"]) -> None:
+        """Have plain activations of one graph run its trunk as a batch, when one first needs it.
+
+        Only images of one size go together, as padding would change their predictions.
+        """
+        by_size = defaultdict(list)
+        for image in images:
+            if image.graph.trunk:
+                by_size[image["pixels"].shape].append(image)
+        for group in (group for group in by_size.values() if len(group) > 1):
+            pixels = torch.cat([image["pixels"] for image in group])
+            batch = Activations(group[0].graph, {"pixels": pixels})
+            for row, image in enumerate(group):
+                image._batch = batch, row
 
     def vary(
         self,
@@ -154,17 +205,22 @@ class Activations:
 
     def is_finite(self) -> bool:
         """Whether all that variants have computed so far is finite."""
-        if self._parent is None:
-            return True
-        own = (v for v in self._values.values() if isinstance(v, Tensor))
-        return all(value.isfinite().all() for value in own) and self._parent.is_finite()
+        values, variant = [], self
+        while variant._parent is not None:
+            values += [value for value in variant._values.values() if isinstance(value, Tensor)]
+            variant = variant._parent
+        return all_finite(values)
 
     def compact(self, also_drop: Iterable[str] = ()) -> int:
         """Forget what was only a step towards other values. Returns about how many bytes remain."""
-        kept = self._asked_for.difference(also_drop)
+        kept, self._batch = self._asked_for.difference(also_drop), None
         self._values = {name: value for name, value in self._values.items() if name in kept}
         tensors = (getattr(value, "tensor", value) for value in self._values.values())
         return sum(tensor.nbytes for tensor in tensors if isinstance(tensor, Tensor))
+
+    def __contains__(self, name: str) -> bool:
+        """Whether this variant itself holds the value already."""
+        return name in self._values
 
     def __getitem__(self, name: str) -> Any:
         self._asked_for.add(name)
@@ -183,6 +239,10 @@ class Activations:
         return self._values[name]
 
     def _compute(self, name: str) -> None:
+        if self._batch and name in self.graph.trunk:
+            batch, row = self._batch
+            self._values[name] = batch[name][row : row + 1]
+            return
         inputs = [self._value(read) for read in self.graph.stages[name].inputs]
         outputs = self.graph.run(name, inputs, self._parameters)
         self._values.update(outputs)

@@ -123,8 +123,8 @@ class EvidenceModel(nn.Module):
         """Inference, from "inputs" to "outputs": Detectron2's lists of dicts, one an image."""
         raise NotImplementedError
 
-    def graph(self) -> Graph:
-        return Graph(self, self.stages())
+    def graph(self, precision: str = "exact") -> Graph:
+        return Graph(self, self.stages(), precision)
 
     def activations(
         self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None

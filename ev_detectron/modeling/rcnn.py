@@ -160,7 +160,12 @@ class EvidenceRCNN(GeneralizedRCNN, DomainModel):
             *(self.fusion.stages(self._fused, self.classes) if self.fusion else []),
             Stage(["images", self.grid_feature], "grid", partial(pool_grid, size=self.grid_size)),
             Stage(
-                ["images", *z], "proposals", self._propose, [self.proposal_generator], fixed=True
+                ["images", *z],
+                "proposals",
+                self._propose,
+                [self.proposal_generator],
+                fixed=True,
+                heavy=True,
             ),
             *self._roi.stages(),
             Stage(["proposals", "box_logits"], "presence", self._presence),

@@ -50,7 +50,8 @@ class RoIStages:
             child for name, child in self.heads.named_children() if not name.startswith("box_")
         ]
         z = list(self._features.values())
-        return [*self._box_stages(), Stage(["boxes", *z], "detections", self._masks, mask_modules)]
+        masks = Stage(["boxes", *z], "detections", self._masks, mask_modules, heavy=True)
+        return [*self._box_stages(), masks]
 
     def _box_stages(self) -> list[Stage]:
         heads, scored = self.heads, ["box_logits", "box_deltas"]
@@ -67,8 +68,13 @@ class RoIStages:
             return pooler([one.float() for one in maps], [one.proposal_boxes for one in proposals])
 
         return [
-            Stage(["proposals", *(self._features[name] for name in read)], "box_crops", crop),
-            Stage(["box_crops"], "box_features", describe, [trunk]),
+            Stage(
+                ["proposals", *(self._features[name] for name in read)],
+                "box_crops",
+                crop,
+                heavy=True,
+            ),
+            Stage(["box_crops"], "box_features", describe, [trunk], heavy=True),
             Stage(["box_features"], scored, self._score, [self._predictor]),
             Stage(["proposals", "box_deltas"], "region_boxes", self._locate),
             Stage(["proposals", *scored], "boxes", self._select),
@@ -101,7 +107,11 @@ class _CascadeStages(RoIStages):
         read = [self._features[name] for name in heads.box_in_features]
         return [
             Stage(
-                ["proposals", *read], scored, self._refine, [heads.box_head, heads.box_predictor]
+                ["proposals", *read],
+                scored,
+                self._refine,
+                [heads.box_head, heads.box_predictor],
+                heavy=True,
             ),
             Stage(["mean_logits"], "box_logits", lambda logits: logits),
             Stage(

@@ -12,8 +12,8 @@ from stock_models import CONFIGS, SMALL, as_opts, stock_config, stock_model
 from support import TinyModel, run_python
 
 from ev_detectron import EvidencePredictor, InputError, load_config
-from ev_detectron.cli import main
 from ev_detectron.engine.stock_configs import zoo_names
+from ev_detectron_cli import main
 
 OWN_MODEL = """
 from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN

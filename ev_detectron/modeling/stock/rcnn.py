@@ -41,7 +41,14 @@ class StockRCNN(StockModel):
         return [
             Stage(["inputs"], "images", self.stock.preprocess_image),
             *self.trunk_stages(),
-            Stage(read, "proposals", self._propose, [generator] if generator else [], fixed=True),
+            Stage(
+                read,
+                "proposals",
+                self._propose,
+                [generator] if generator else [],
+                fixed=True,
+                heavy=True,
+            ),
             *self._roi.stages(),
             Stage(["inputs", "detections"], "outputs", at_output_size),
         ]

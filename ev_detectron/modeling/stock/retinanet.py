@@ -36,7 +36,7 @@ class StockRetinaNet(StockModel):
             Stage(["inputs"], "images", stock.preprocess_image),
             *self.trunk_stages(),
             Stage(z, "anchors", lambda *maps: stock.anchor_generator(list(maps)), fixed=True),
-            Stage(z, scored, self._score, [stock.head]),
+            Stage(z, scored, self._score, [stock.head], heavy=True),
             Stage(["images", "anchors", "anchor_deltas"], "region_boxes", self._locate),
             Stage(["images", "anchors", *scored], "boxes", self._select),
             Stage(["boxes"], "detections", lambda boxes: boxes),

@@ -5,8 +5,11 @@ from functools import partial
 from typing import Any
 
 from detectron2.modeling import SemanticSegmentor
+from detectron2.modeling.meta_arch.semantic_seg import SemSegFPNHead
+from detectron2.projects.deeplab import DeepLabV3PlusHead
 from detectron2.structures import ImageList
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ..backbone_stages import normalized_batch
 from ..graph import Stage
@@ -21,18 +24,26 @@ def pixel_classifier(head: nn.Module) -> nn.Conv2d | None:
     return predictor if isinstance(predictor, nn.Conv2d) else None
 
 
-def label_map_stages(head: nn.Module, features: Sequence[str]) -> list[Stage]:
+def label_map_stages(head: Any, features: Sequence[str]) -> list[Stage]:
     """From the backbone's `features` to the "scores" of each image, without its padding."""
 
+    # These end by resizing their logits, so a method can edit them while they are small.
+    resizes = behaves_as(head, SemSegFPNHead) or behaves_as(head, DeepLabV3PlusHead)
+
     def classify(*z: Tensor) -> Tensor:
-        return head(dict(zip(features, z, strict=True)), None)[0]
+        maps = dict(zip(features, z, strict=True))
+        return head.layers(maps) if resizes else head(maps, None)[0]
 
     def crop(images: ImageList, logits: Tensor) -> list[dict]:
+        if resizes:
+            logits = F.interpolate(
+                logits.contiguous(), scale_factor=head.common_stride, mode="bilinear"
+            )
         sized = zip(logits, images.image_sizes, strict=True)
         return [{"sem_seg": one[:, :height, :width]} for one, (height, width) in sized]
 
     return [
-        Stage(features, "logits", classify, [head]),
+        Stage(features, "logits", classify, [head], heavy=True),
         Stage(["images", "logits"], "scores", crop),
     ]
 

@@ -1,0 +1,94 @@
+"""Detectron2's ResNet blocks for inference, with each norm folded into its convolution.
+
+The folding is done at each call. So it is never stale, and gradients pass through it.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from detectron2.layers import Conv2d, FrozenBatchNorm2d, NaiveSyncBatchNorm
+from detectron2.modeling.backbone.resnet import BasicBlock, BasicStem, BottleneckBlock
+from detectron2.projects.deeplab.resnet import DeepLabStem
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .convolutions import conv2d, is_plain_float32
+
+_NORMS = (FrozenBatchNorm2d, NaiveSyncBatchNorm, nn.BatchNorm2d, nn.SyncBatchNorm)
+_BLOCKS = (BasicBlock, BottleneckBlock)
+_STEMS = (BasicStem, DeepLabStem)
+
+
+def fused(part: nn.Module) -> Callable[[Tensor], Tensor]:
+    """What a ResNet's stem or stage computes in eval mode."""
+    return partial(_run, part)
+
+
+def _run(part: nn.Module, x: Tensor) -> Tensor:
+    if not all(map(_can_fuse, part.modules())):
+        return part(x)
+    if torch.is_autocast_enabled(x.device.type):
+        x = x.to(torch.get_autocast_dtype(x.device.type))
+    x = x.contiguous(memory_format=torch.channels_last)
+    if not isinstance(part, nn.Sequential):
+        for conv in _main_path(part):
+            x = _convolve(conv, x).relu_()
+        return F.max_pool2d(x, kernel_size=3, stride=2, padding=1)
+    for index, block in enumerate(part):
+        # The stage's input is a value that others read.
+        x = _block(block, x, overwrite=index > 0)
+    return x
+
+
+def _can_fuse(module: nn.Module) -> bool:
+    """Exact types: a subclass may have a forward of its own. So may a module with hooks."""
+    if module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module):
+        return False
+    if type(module) is Conv2d:
+        return module.activation is None and module.norm is not None
+    if isinstance(module, nn.modules.batchnorm._BatchNorm):
+        return type(module) in _NORMS and module.affine and module.track_running_stats
+    return type(module) in (*_STEMS, *_BLOCKS, FrozenBatchNorm2d, nn.Sequential)
+
+
+def _main_path(block: nn.Module) -> list[Conv2d]:
+    return [conv for name, conv in block.named_children() if name != "shortcut"]
+
+
+def _block(block: Any, x: Tensor, *, overwrite: bool) -> Tensor:
+    *inner, last = _main_path(block)
+    y = x
+    for conv in inner:
+        y = _convolve(conv, y).relu_()
+    if block.shortcut is not None:
+        x, overwrite = _convolve(block.shortcut, x), True
+    if overwrite and last.kernel_size == (1, 1) and is_plain_float32(x, y, *last.parameters()):
+        # Fresh memory for the widest map of each block would cost as much as its product.
+        scale, shift = _affine(last)
+        cells = x.permute(0, 2, 3, 1).view(-1, len(scale))
+        cells.addmm_(y.permute(0, 2, 3, 1).flatten(0, 2), last.weight.flatten(1).T * scale)
+        cells.add_(shift).relu_()
+        return x
+    return _convolve(last, y).add_(x).relu_()
+
+
+def _convolve(conv: Conv2d, x: Tensor) -> Tensor:
+    scale, shift = _affine(conv)
+    geometry = conv.stride, conv.padding, conv.dilation, conv.groups
+    # The scale goes on the weights or on the map, whichever is smaller.
+    if x.shape[2:].numel() < conv.weight[0].numel() and is_plain_float32(
+        x, conv.weight, scale, shift
+    ):
+        y = conv2d(x, conv.weight, None, *geometry)
+        return torch.addcmul(shift[:, None, None], y, scale[:, None, None], out=y)
+    return conv2d(x, conv.weight * scale[:, None, None, None], shift, *geometry)
+
+
+def _affine(conv: Conv2d) -> tuple[Tensor, Tensor]:
+    """What its bias and norm do to each channel: a scale, and then a shift."""
+    norm = conv.norm
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    mean = norm.running_mean if conv.bias is None else norm.running_mean - conv.bias
+    return scale, norm.bias - mean * scale

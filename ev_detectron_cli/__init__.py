@@ -1,0 +1,22 @@
+"""The `ev-detectron` command.
+
+It stands outside `ev_detectron`, whose import loads PyTorch, so that help and usage errors come at
+once. The commands themselves are in `ev_detectron.cli`.
+"""
+
+import importlib
+import sys
+from collections.abc import Iterable
+
+from .arguments import build_parser
+
+__version__ = "0.1.0"
+
+
+def main(argv: Iterable[str] | None = None) -> None:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    args = build_parser(__version__).parse_args(argv)
+    args.command_line = ["ev-detectron", *argv]
+    from ev_detectron.cli.common import run_guarded
+
+    run_guarded(importlib.import_module(f"ev_detectron.cli.{args.command}").run, args)
