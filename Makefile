@@ -25,3 +25,4 @@ test: lint
 
 include experiments.mk
 include consistency.mk
+include speed.mk

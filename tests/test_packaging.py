@@ -3,10 +3,14 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from skimage import data, io
 from support import REPO, run_python
+
+from ev_detectron.engine import ready_models
+from ev_detectron_cli.arguments import READY_MODELS
 
 
 def test_without_detectron2_the_import_says_how_to_get_it():
@@ -14,6 +18,21 @@ def test_without_detectron2_the_import_says_how_to_get_it():
     done = run_python("-S", "-c", "import ev_detectron")
     assert "ImportError" in done.stderr
     assert "conda install -c conda-forge detectron2" in done.stderr
+
+
+@pytest.mark.parametrize("arguments", ["--help", "--version", "predict --help", "predict"])
+def test_help_and_usage_errors_come_without_torch(arguments):
+    command = Path(sys.executable).with_name("ev-detectron")
+    done = run_python("-X", "importtime", command, *arguments.split())
+    assert done.returncode == (2 if arguments == "predict" else 0)
+    assert done.stdout or "required" in done.stderr
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "argparse" in imported
+    assert not imported & {"torch", "detectron2", "numpy"}
+
+
+def test_the_help_names_the_ready_models():
+    assert ready_models() == READY_MODELS
 
 
 def test_importing_opens_no_data_file_and_no_connection():

@@ -25,6 +25,8 @@ EVIDENCE:
   CAPTION_HEAD: {VOCAB_SIZE: 32, MIN_WORD_COUNT: 1, EMBED_DIM: 8, HIDDEN_DIM: 16, DROPOUT: 0.1}
   TAG_HEAD: {IN_FEATURE: presence}
   METHOD: weights
+  # The tests' tolerances are the same on any machine.
+  PRECISION: float32
   WEIGHTS: {LAYERS: [backbone], OPTIMIZER: Adam, LR: 0.0002, MET_LOSS: 0.0}
   LATENT: {OPTIMIZER: Adam, LR: 0.01, MET_LOSS: 0.0}
   TUNE_DATASET: shapes_tune

@@ -1,7 +1,5 @@
 """Image filters whose reach is an angle, so that a domain means the same at any resolution."""
 
-import math
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -14,24 +12,22 @@ LIGHT_SMOOTHING = 0.0072
 
 def smooth(maps: Maps, width: float = LIGHT_SMOOTHING) -> Maps:
     """A Gaussian mean of the valid cells. `width` is its sigma, in focal lengths."""
-    count, channels, height, columns = maps.values.shape
+    _, channels, height, columns = maps.values.shape
     weights = maps.valid.to(maps.values.dtype)
     both = torch.cat([maps.values * weights, weights], dim=1)
-    sigmas = maps.camera[:, :2] * width
-    # One read of the device, for a kernel that is long enough for every image.
-    reach = math.ceil(3 * float(sigmas.max()))
-    offsets = torch.arange(-reach, reach + 1, device=both.device)
-    kernels = torch.exp(-0.5 * (offsets / sigmas[:, :, None]) ** 2)
-    # Past its own reach an image's kernel is 0, whatever else the batch holds.
-    kernels = kernels * (offsets.abs() <= (3 * sigmas[:, :, None]).ceil())
-    across, down = kernels.to(both.dtype).repeat_interleave(channels + 1, dim=0).unbind(1)
-    both = both.reshape(1, -1, height, columns)
+    across, down = (maps.camera[:, :2] * width).to(both.dtype).unbind(1)
     # In half precision, the differences between neighbouring depths would be noise.
     with torch.autocast(both.device.type, enabled=False):
-        both = F.conv2d(both, across[:, None, None], padding=(0, reach), groups=len(across))
-        both = F.conv2d(both, down[:, None, :, None], padding=(reach, 0), groups=len(down))
-    total, weight = both.reshape(count, -1, height, columns).split(channels, dim=1)
+        both = _gaussians(down, height) @ both @ _gaussians(across, columns)
+    total, weight = both.split(channels, dim=1)
     return maps.showing(total / weight.clamp(min=1e-6))
+
+
+def _gaussians(sigmas: Tensor, cells: int) -> Tensor:
+    """(N, 1, cells, cells). A convolution's kernel size would need a read of the device."""
+    places, sigmas = torch.arange(cells, device=sigmas.device), sigmas[:, None, None, None]
+    offsets = (places[:, None] - places).abs()
+    return torch.exp(-0.5 * (offsets / sigmas) ** 2) * (offsets <= (3 * sigmas).ceil())
 
 
 def differences(values: Tensor) -> tuple[Tensor, Tensor]:

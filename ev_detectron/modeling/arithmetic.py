@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from .convolutions import conv2d, is_plain_float32
+from .convolutions import conv2d, has_gradient, in_cpu_float32
 from .roi_align import roi_align
 
 PRECISIONS = ("auto", "exact", "float32", "bfloat16")
@@ -86,10 +86,8 @@ class _QuickConvolutions(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is F.conv2d:
             func = conv2d
-        elif (
-            func is torch.ops.torchvision.roi_align and is_plain_float32(*args[:2]) and len(args[1])
-        ):
-            func = roi_align
+        elif func is torch.ops.torchvision.roi_align and len(args[1]):
+            func = roi_align if in_cpu_float32(args[0]) and not has_gradient(args[0]) else func
         return func(*args, **(kwargs or {}))
 
 

@@ -14,7 +14,7 @@ from detectron2.projects.deeplab.resnet import DeepLabStem
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .convolutions import conv2d, is_plain_float32
+from .convolutions import conv2d, has_gradient, in_cpu_float32
 
 _NORMS = (FrozenBatchNorm2d, NaiveSyncBatchNorm, nn.BatchNorm2d, nn.SyncBatchNorm)
 _BLOCKS = (BasicBlock, BottleneckBlock)
@@ -64,7 +64,7 @@ def _block(block: Any, x: Tensor, *, overwrite: bool) -> Tensor:
         y = _convolve(conv, y).relu_()
     if block.shortcut is not None:
         x, overwrite = _convolve(block.shortcut, x), True
-    if overwrite and last.kernel_size == (1, 1) and is_plain_float32(x, y, *last.parameters()):
+    if overwrite and last.kernel_size == (1, 1) and _is_free(x, y, *last.parameters()):
         # Fresh memory for the widest map of each block would cost as much as its product.
         scale, shift = _affine(last)
         cells = x.permute(0, 2, 3, 1).view(-1, len(scale))
@@ -78,12 +78,15 @@ def _convolve(conv: Conv2d, x: Tensor) -> Tensor:
     scale, shift = _affine(conv)
     geometry = conv.stride, conv.padding, conv.dilation, conv.groups
     # The scale goes on the weights or on the map, whichever is smaller.
-    if x.shape[2:].numel() < conv.weight[0].numel() and is_plain_float32(
-        x, conv.weight, scale, shift
-    ):
+    if x.shape[2:].numel() < conv.weight[0].numel() and _is_free(x, conv.weight, scale, shift):
         y = conv2d(x, conv.weight, None, *geometry)
         return torch.addcmul(shift[:, None, None], y, scale[:, None, None], out=y)
     return conv2d(x, conv.weight * scale[:, None, None, None], shift, *geometry)
+
+
+def _is_free(*operands: Tensor) -> bool:
+    """Whether a CPU may write the result of these wherever it is quickest."""
+    return in_cpu_float32(*operands) and not has_gradient(*operands)
 
 
 def _affine(conv: Conv2d) -> tuple[Tensor, Tensor]:

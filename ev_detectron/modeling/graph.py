@@ -120,6 +120,10 @@ class Graph:
             # A gradient step can be smaller than what bfloat16 rounds away.
             half = self.precision == "bfloat16" and not stand_ins and not torch.is_grad_enabled()
             run = partial(run_quickly, stage.fused or run, stage.modules, self.device, half=half)
+            if torch.is_grad_enabled():
+                # The quick kernels would also work out the gradients of the weights that stay.
+                own = {k: self.model.get_parameter(k).detach() for k in self._parameters[name]}
+                stand_ins = {f"model.{k}": value for k, value in own.items()} | stand_ins
         if stand_ins:
             result = functional_call(_Caller(self.model), stand_ins, (run, inputs))
         else:

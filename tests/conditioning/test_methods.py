@@ -1,4 +1,4 @@
-import copy
+from collections import Counter
 
 import pytest
 import torch
@@ -6,64 +6,19 @@ from detectron2.modeling.roi_heads.fast_rcnn import fast_rcnn_inference
 from support import CLASS_NAMES, same_instances
 
 from ev_detectron import ConditionedModel, Evidence, InputError
+from ev_detectron.benchmark import naive_conditioning
 from ev_detectron.conditioning import WeightsMethod
 from ev_detectron.data import TestMapper
 from ev_detectron.engine import load_model
-from ev_detectron.modeling.grid import pool_grid
 
 EVIDENCE = Evidence(captions=["a picture of blue box"], tags=["blue box"], absent_tags=["red box"])
-OPTIMIZERS = {"SGD": torch.optim.SGD, "Adam": torch.optim.Adam}
 
 
-def box_predictions(model, features, proposals):
-    heads = model.roi_heads
-    crops = heads.box_pooler(
-        [features[n] for n in heads.box_in_features], [proposals[0].proposal_boxes]
-    )
-    return heads.box_predictor(heads.box_head(crops))
-
-
-def naive(model, inputs, options, method):
-    """Algorithm 1 with stock parts: copy the model, step, predict."""
-    model = copy.deepcopy(model)
-    images = model.preprocess_image([inputs])
-    with torch.no_grad():
-        z = model.backbone(images.tensor)
-        proposals, _ = model.proposal_generator(images, z)
-    if method == "weights":
-        moving = [
-            p for name, p in model.named_parameters() if name.startswith(tuple(options.LAYERS))
-        ]
-    else:
-        moving = [z[name] for name in options.FEATURES or z]
-    start = [tensor.detach().clone() for tensor in moving]
-    optimizer = OPTIMIZERS[options.OPTIMIZER]([t.requires_grad_() for t in moving], lr=options.LR)
-    caption, tags = model.evidence_heads["caption"], model.evidence_heads["tags"]
-
-    tag_weight = options.HEAD_WEIGHTS.get("tags", 1) * options.TEMPERATURE
-
-    def features():
-        return model.backbone(images.tensor) if method == "weights" else z
-
-    for _ in range(options.STEPS):
-        now = features()
-        presence = model._presence(proposals, box_predictions(model, now, proposals)[0])
-        loss = caption.loss(
-            pool_grid(images, now["p3"], size=3), [caption.target(EVIDENCE, model.classes)]
-        )
-        loss += tag_weight * tags.loss(
-            presence / options.TEMPERATURE, [model.classes.resolve(EVIDENCE)]
-        )
-        loss += options.L2_WEIGHT * sum(
-            ((a - b) ** 2).sum() for a, b in zip(moving, start, strict=True)
-        )
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-    with torch.no_grad():
-        now = features()
-        results, _ = model.roi_heads(images, now, model.proposal_generator(images, now)[0])
-        return model._postprocess(results, [inputs], images.image_sizes)[0]
+def naive(cfg, model, inputs, evidence):
+    method = cfg.EVIDENCE.METHOD
+    names = WeightsMethod(cfg, model).parameter_names if method == "weights" else None
+    options = cfg.EVIDENCE[method.upper()]
+    return naive_conditioning(model, inputs, evidence, options, parameters=names)
 
 
 @pytest.mark.parametrize(
@@ -91,6 +46,7 @@ def naive(model, inputs, options, method):
             "latent",
             {"OPTIMIZER": "SGD", "LR": 5.0, "STEPS": 3, "L2_WEIGHT": 0.03, "HEAD_WEIGHTS.tags": 3},
         ),
+        ("weights", {"OPTIMIZER": "Polyak", "LOSS": "both", "LAYERS": ["backbone.fpn_*"]}),
         ("latent", {"OPTIMIZER": "Adam", "LR": 0.02, "FEATURES": ["p2", "p3"], "TEMPERATURE": 3}),
     ],
 )
@@ -105,7 +61,7 @@ def test_gradient_methods_match_the_naive_algorithm(trained_cfg, image, method, 
     output, plain = ConditionedModel(cfg, model)([{**inputs, "evidence": EVIDENCE}, inputs])
     ours, expected = (
         output["instances"],
-        naive(model, inputs, cfg.EVIDENCE[method.upper()], method)["instances"],
+        naive(cfg, model, inputs, EVIDENCE)["instances"],
     )
 
     torch.testing.assert_close(ours.scores, expected.scores, atol=1e-4, rtol=0)
@@ -114,6 +70,25 @@ def test_gradient_methods_match_the_naive_algorithm(trained_cfg, image, method, 
     )
     assert (ours.pred_masks != expected.pred_masks).float().mean() < 1e-4
     assert (ours.scores[:2] - plain["instances"].scores[:2]).abs().max() > 1e-3
+
+
+@pytest.mark.parametrize("method", ["weights", "latent"])
+def test_deeplab_matches_the_naive_algorithm(deeplab, image, method):
+    steps = [f"EVIDENCE.{method.upper()}.OPTIMIZER", "SGD", "EVIDENCE.WEIGHTS.LR", 1e-3]
+    run = deeplab.predictor("EVIDENCE.METHOD", method, *steps, "EVIDENCE.LATENT.LR", 10)
+    evidence = Evidence(tags=["blue box"], absent_tags=["red box"])
+    expected = naive(run.cfg, run.model, run.inputs(image), evidence)["sem_seg"]
+    torch.testing.assert_close(run(image, evidence)["sem_seg"], expected, atol=2e-3, rtol=0)
+    assert (run(image)["sem_seg"] - expected).abs().max() > 0.02
+
+
+def test_the_steps_run_only_what_the_loss_reads(predictor, image):
+    run, calls = predictor("EVIDENCE.WEIGHTS.HEAD_WEIGHTS.tags", 0), Counter()
+    for level in ("fpn_output2", "fpn_output3"):
+        layer = getattr(run.model.backbone, level)
+        layer.register_forward_hook(lambda *_, level=level: calls.update([level]))
+    run(image, EVIDENCE)
+    assert calls == {"fpn_output2": 1, "fpn_output3": 3}
 
 
 @pytest.mark.parametrize("method", ["weights", "latent"])

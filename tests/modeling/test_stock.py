@@ -1,6 +1,7 @@
 """Evidence for models that were built without ev_detectron."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -33,8 +34,9 @@ def plain(model):
     return model(stock_inputs())[0]
 
 
-def conditioned(model, evidence, names=NAMES, **options):
-    return with_evidence(model, names, **options)(stock_inputs(evidence=evidence))[0]
+def conditioned(model, evidence, names=NAMES, precision="exact", **options):
+    wrapped = with_evidence(model, names, precision=precision, **options)
+    return wrapped(stock_inputs(evidence=evidence))[0]
 
 
 def belief(output, index):
@@ -51,12 +53,31 @@ def test_without_evidence_the_output_is_the_stock_one_to_the_bit(kind):
 
 
 @pytest.mark.parametrize("kind", CONFIGS)
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.02)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_quick_ways_stay_near_the_stock_output(kind, precision, tolerance, device):
+    model = stock_model(kind).to(device)
+    ours, theirs = conditioned(model, None, precision=precision), plain(model)
+    # cuDNN's float32 convolutions keep ten bits.
+    close = partial(torch.testing.assert_close, atol=tolerance + 0.01 * (device == "cuda"), rtol=0)
+    if "sem_seg" in theirs:
+        close(
+            ours["sem_seg"].softmax(dim=0).mean((1, 2)),
+            theirs["sem_seg"].softmax(dim=0).mean((1, 2)),
+        )
+    if "instances" in theirs:
+        scores = ours["instances"].scores
+        close(scores[:3], theirs["instances"].scores[:3])
+        assert not torch.equal(scores, scores.bfloat16().float())
+
+
+@pytest.mark.parametrize("kind", CONFIGS)
 @pytest.mark.parametrize("method", ["posterior", "prune", "weights", "latent", "latent+posterior"])
 def test_every_method_acts_without_a_head_and_leaves_the_model_alone(kind, method):
     model = stock_model(kind)
     before, state = plain(model), state_of(model)
     model.train()
-    after = conditioned(model, {"absent_tags": ["cat"]}, method=method)
+    after = conditioned(model, {"absent_tags": ["cat"]}, precision="auto", method=method)
     assert after["conditioning"] == "conditioned"
     assert belief(after, 1) < 0.98 * belief(before, 1)
     assert same_state(state_of(model), state)

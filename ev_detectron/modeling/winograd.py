@@ -1,0 +1,100 @@
+"""Large 3x3 convolutions on a CPU, by Winograd's F(4x4, 3x3) (Lavin and Gray, 2016).
+
+It needs a quarter of the multiplications. PyTorch's own, from NNPACK, has a pool of threads that
+fights with that of the other operators, and is slower in a network than none at all.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+# The transforms pay from so many weights for each tap, and so many cells for each channel.
+_LEAST_WEIGHTS, _LEAST_CELLS = 128 * 128, 3
+# So many tiles times channels at a time stay in the processor's cache.
+_CHUNK = 70_000
+_OF_TILE = [
+    [4, 0, -5, 0, 1, 0],
+    [0, -4, -4, 1, 1, 0],
+    [0, 4, -4, -1, 1, 0],
+    [0, -2, -1, 2, 1, 0],
+    [0, 2, -1, -2, 1, 0],
+    [0, 4, 0, -5, 0, 1],
+]
+_OF_KERNEL = [
+    [1 / 4, 0, 0],
+    [-1 / 6, -1 / 6, -1 / 6],
+    [-1 / 6, 1 / 6, -1 / 6],
+    [1 / 24, 1 / 12, 1 / 6],
+    [1 / 24, -1 / 12, 1 / 6],
+    [0, 0, 1],
+]
+_OF_PRODUCT = [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
+# The one of the 36 products that every cell of a tile takes as it is.
+_SHARED_PRODUCT = 7
+
+
+def pays(x: Tensor, weight: Tensor) -> bool:
+    outputs, channels = weight.shape[:2]
+    return outputs * channels >= _LEAST_WEIGHTS and x.numel() >= _LEAST_CELLS * channels**2
+
+
+@cache
+def _transforms() -> list[Tensor]:
+    """For both axes at once."""
+    matrices = (_OF_TILE, _OF_KERNEL, _OF_PRODUCT)
+    by_axis = [torch.tensor(one, dtype=torch.float32, device="cpu") for one in matrices]
+    return [torch.kron(one, one) for one in by_axis]
+
+
+def convolve(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """With a stride and a padding of 1. The result is channels_last."""
+    (count, _, height, width), outputs = x.shape, len(weight)
+    _, of_kernel, of_product = _transforms()
+    kernels = times_each(of_kernel, weight.flatten(2).mT).permute(1, 2, 0)
+    result = x.new_empty(count, height + -height % 4, width + -width % 4, outputs)
+    for tiles, cells in _chunks(x, result):
+        products = torch.bmm(tiles, kernels)
+        if bias is not None:
+            products[_SHARED_PRODUCT] += bias
+        cells.copy_(times_each(of_product, products.transpose(0, 1)).view(cells.shape))
+    return result[:, :height, :width].contiguous().permute(0, 3, 1, 2)
+
+
+def weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
+    """That of `convolve`, from the gradient of its result."""
+    (_, channels, height, width), outputs = x.shape, gradient.shape[1]
+    _, of_kernel, of_product = _transforms()
+    padded = F.pad(gradient.permute(0, 2, 3, 1), (0, 0, 0, -width % 4, 0, -height % 4))
+    kernels = x.new_empty(36, outputs, channels)
+    for index, (tiles, cells) in enumerate(_chunks(x, padded)):
+        products = times_each(of_product.T, cells.reshape(-1, 16, outputs))
+        kernels.baddbmm_(products.permute(1, 2, 0), tiles, beta=min(index, 1))
+    by_tap = torch.bmm(kernels.permute(1, 2, 0), of_kernel.expand(outputs, -1, -1))
+    return by_tap.view(outputs, channels, 3, 3)
+
+
+def _chunks(x: Tensor, result: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """The (36, tiles, channels) transforms of a part of `x`, and a view of those tiles' results."""
+    (_, channels, height, width), (_, rows, columns, outputs) = x.shape, result.shape
+    step = 4 * max(1, 4 * _CHUNK // (columns * max(channels, outputs)))
+    images = max(1, step // rows)
+    for part, target in zip(x.permute(0, 2, 3, 1).split(images), result.split(images), strict=True):
+        for top in range(0, rows, step):
+            bottom = min(top + step, rows)
+            margins = (0, 0, 1, columns - width + 1, int(not top), max(0, bottom + 1 - height))
+            strip = F.pad(part[:, max(0, top - 1) : bottom + 1], margins)
+            tiles = times_each(_transforms()[0], _tiles(strip, 6).reshape(-1, 36, channels))
+            yield tiles.transpose(0, 1), _tiles(target[:, top:bottom], 4)
+
+
+def _tiles(maps: Tensor, side: int) -> Tensor:
+    """A view of (N, height, width, C) as (N, down, across, side, side, C)."""
+    return maps.unfold(1, side, 4).unfold(2, side, 4).movedim(3, -1)
+
+
+def times_each(matrix: Tensor, batch: Tensor) -> Tensor:
+    """`matrix @ batch` would copy the batch, to make one long product of it."""
+    return torch.bmm(matrix.expand(len(batch), -1, -1), batch)

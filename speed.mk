@@ -1,0 +1,34 @@
+# The figures of docs/speed.md. Run the benchmarks one at a time, on an idle machine.
+BENCHMARK = $(BIN)/python tools/benchmark.py
+READY_WITH_TAGS = detr-coco mrcnn-coco deeplab-voc deeplab-nyu sat-coco
+PRECISION ?= bfloat16
+
+.PHONY: speed speed-full-size speed-ready speed-training speed-scaling precision
+
+speed: speed-full-size speed-ready speed-training speed-scaling
+
+speed-full-size: env
+	$(BENCHMARK) inference --config-file configs/benchmark/mrcnn_R50_FPN.yaml --random-weights --images 5
+	$(BENCHMARK) inference --config-file configs/benchmark/deeplabv3plus_R101.yaml --random-weights --images 9
+
+speed-ready: $(READY_WITH_TAGS:%=speed-%) env
+	$(BENCHMARK) inference --model dense-nyu
+
+$(READY_WITH_TAGS:%=speed-%): speed-%: env
+	$(BENCHMARK) inference --model $* --oracle-tags
+
+speed-training: env
+	$(BENCHMARK) training --config-file configs/cpu/dense_nyu_consistent.yaml
+
+speed-scaling: env
+	$(BENCHMARK) scaling --model mrcnn-coco --no-pictures INPUT.MIN_SIZE_TEST 128 TEST.DETECTIONS_PER_IMAGE 20
+
+precision: $(READY_WITH_TAGS:%=precision-%) precision-dense-nyu
+
+$(READY_WITH_TAGS:%=precision-%): precision-%: env
+	$(EV) compare --model $* --oracle-tags --methods $(if $(filter sat-coco,$*),weights,posterior) \
+		--timed-images 0 --output output/$@-$(PRECISION) --opts EVIDENCE.PRECISION $(PRECISION) $(OPTS)
+
+precision-dense-nyu: env
+	$(EV) train --model dense-nyu --eval-only OUTPUT_DIR output/$@-$(PRECISION) \
+		EVIDENCE.PRECISION $(PRECISION) $(OPTS)
