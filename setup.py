@@ -18,18 +18,25 @@ setup(
     packages=[*find_packages(include=["ev_detectron*"]), "ev_detectron.configs"],
     package_dir={"ev_detectron.configs": "configs"},
     package_data={
-        "ev_detectron": ["py.typed", "weights/*.safetensors", "data/splits/*.txt"],
+        "ev_detectron": ["py.typed", "weights/*.safetensors", "data/splits/*.txt", "pages/*.*"],
         "ev_detectron_cli": ["py.typed"],
         "ev_detectron.configs": ["**/*.yaml"],
     },
     include_package_data=False,
     # Detectron2 is not on PyPI. It comes from environment.yml, and brings PyTorch with it.
     install_requires=[
+        # For its UnicodeDammit, which decodes text files.
+        "beautifulsoup4>=4.10",
+        # Pillow reads XMP with it.
+        "defusedxml",
+        "filelock",
         "huggingface_hub>=0.23",
+        "jinja2>=3.0",
         "lemminflect>=0.2.3",
         "matplotlib>=3.6",
         "networkx>=3.0",
-        "pillow>=10.1",
+        "openpyxl>=3.1",
+        "pillow>=11.3",
         "pycocoevalcap>=1.2",
         "pycocotools>=2.0.7",
         "pyyaml",
@@ -46,10 +53,13 @@ setup(
         "dev": [
             "build",
             "mypy",
+            "playwright",
             "pytest",
             "ruff",
             "scikit-image",
             "scipy",
+            "supervision",
+            "types-openpyxl",
             "types-PyYAML",
             "types-tabulate",
             "types-tqdm",

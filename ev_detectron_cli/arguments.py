@@ -15,7 +15,8 @@ def build_parser(version: str) -> Parser:
     parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(dest="command", required=True)
     for add in (_predict, _energy, _train, _graph, _compare, _contrast, _tune, _export, _benchmark):
-        add(commands.add_parser(add.__name__[1:], help=add.__doc__, description=add.__doc__))
+        text = add.__doc__ or ""
+        add(commands.add_parser(add.__name__[1:], help=text.replace("%", "%%"), description=text))
     return parser
 
 
@@ -25,19 +26,45 @@ def _predict(parser: Parser) -> None:
     parser.add_argument("--output", required=True, type=Path, metavar="DIR")
     add_config_arguments(parser, default_model="detr-coco", bare_opts=False)
     add_method_argument(parser)
-    parser.add_argument("--no-pictures", action="store_true", help="draw no before and after")
-    group = parser.add_argument_group(
-        "evidence", "Flags apply to every image, and add to the file."
+    group = parser.add_argument_group("evidence from files")
+    group.add_argument(
+        "--evidence",
+        action="append",
+        default=[],
+        metavar="SOURCE",
+        help="a .csv, .tsv, .xlsx, .json or .jsonl file; a folder with metadata.jsonl or .csv; "
+        "'txt' for text files beside the images; or 'embedded' for the photos' own metadata",
     )
-    names = {"action": "extend", "default": [], "type": lambda text: text.split(",")}
-    group.add_argument("--caption", action="append", default=[], metavar="TEXT")
-    group.add_argument("--tags", metavar="a,b", help="classes that are present", **names)  # type: ignore[arg-type]
-    group.add_argument("--absent", metavar="c,d", help="classes that are not", **names)  # type: ignore[arg-type]
-    group.add_argument("--counts", metavar="a=2,b=1", help="numbers of objects", **names)  # type: ignore[arg-type]
+    for kind in ("file", "caption", "tags", "absent"):
+        group.add_argument(f"--{kind}-column", metavar="NAME", help="in place of the usual ones")
     group.add_argument(
         "--exhaustive", action="store_true", help="an image with tags has no other class"
     )
-    group.add_argument("--evidence", type=Path, metavar="FILE", help="JSON Lines, one image a line")
+
+    group = parser.add_argument_group("evidence for every image")
+    for flag, metavar, text in (
+        ("--caption", "TEXT", "an English sentence"),
+        ("--tags", "a,b", "classes that are present"),
+        ("--absent", "c,d", "classes that are not"),
+        ("--counts", "a=2,b=1", "numbers of objects"),
+    ):
+        group.add_argument(flag, action="append", default=[], metavar=metavar, help=text)
+
+    group = parser.add_argument_group("output")
+    group.add_argument("--min-score", type=_share, metavar="S", help="write no weaker annotation")
+    for flag, text in (
+        ("--polygons", "write masks as polygons, and not as RLE"),
+        ("--yolo", "also write a YOLO data set"),
+        ("--no-pictures", "draw no before and after"),
+        ("--overwrite", "replace the results of earlier runs, and do not continue them"),
+    ):
+        group.add_argument(flag, action="store_true", help=text)
+
+
+def _share(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not from 0 to 1")
+    return float(text)
 
 
 def _energy(parser: Parser) -> None:

@@ -1,7 +1,8 @@
-"""Arguments and error handling that all commands share."""
+"""What all commands share."""
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import sys
@@ -12,12 +13,15 @@ from pathlib import Path
 from types import ModuleType
 
 from detectron2.config import CfgNode
+from detectron2.utils import comm
+from PIL import Image
 from tqdm import tqdm
 
 from ..config import add_evidence_config
 from ..data import register_config_datasets
 from ..engine import load_config
 from ..errors import InputError
+from ..labelling.image_files import ImageFile, find_images
 
 
 def config_from(args: argparse.Namespace) -> CfgNode:
@@ -49,13 +53,26 @@ def _import(name: str) -> ModuleType:
         raise InputError(f"--import {name}: {error}.") from None
 
 
-def report_unreadable(_: object, error: InputError) -> None:
+def images_from(args: argparse.Namespace) -> list[ImageFile]:
+    if args.output.exists() and not args.output.is_dir():
+        raise InputError(f"--output {args.output} is a file, not a folder.")
+    images, notes = find_images(args.inputs, args.output)
+    sys.stderr.writelines(f"{note}\n" for note in notes if comm.is_main_process())
+    return images
+
+
+def report_unreadable(_: ImageFile, error: InputError) -> None:
     tqdm.write(f"error: {error}", file=sys.stderr)
 
 
 def run_guarded(command: Callable[[argparse.Namespace], None], args: argparse.Namespace) -> None:
     """Run `command`, turning what the user can mend into one line and exit status 1."""
     warnings.filterwarnings("ignore", message="torch.meshgrid")
+    # We have a limit of our own.
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A file name need not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.getLogger("detectron2.engine.train_loop").addFilter(_is_not_input_error)
     try:
         command(args)

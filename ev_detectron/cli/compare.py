@@ -10,7 +10,14 @@ from ..engine import launch, load_config, load_model
 from ..engine.config_files import as_pairs
 from ..engine.studies import Study
 from ..errors import InputError
-from ..evaluation import SCORINGS, EvaluationSet, compare, format_comparison, plot_sweeps
+from ..evaluation import (
+    SCORINGS,
+    EvaluationSet,
+    compare,
+    comparison_page,
+    format_comparison,
+    plot_sweeps,
+)
 from ..evaluation.json_files import write_json
 from ..modeling import EvidenceModel
 from .common import config_from
@@ -113,5 +120,7 @@ def _save(comparison: dict, stem: Path) -> None:
     table = format_comparison(comparison)
     write_json(Path(f"{stem}.json"), comparison)
     Path(f"{stem}.md").write_text(table, encoding="utf-8")
-    plotted = plot_sweeps(comparison, Path(f"{stem}_sweeps.png"))
-    print(f"{table}\nSaved as {stem}.md and .json{', with a plot in _sweeps.png' * plotted}.")
+    if sweeps := plot_sweeps(comparison):
+        Path(f"{stem}_sweeps.png").write_bytes(sweeps)
+    Path(f"{stem}.html").write_bytes(comparison_page(comparison, sweeps))
+    print(f"{table}\nSaved as {stem}.html, .md and .json.")

@@ -5,19 +5,17 @@ import argparse
 from tqdm import tqdm
 
 from ..engine import EvidencePredictor
-from ..engine.energy_folder import EnergyFolder
-from ..engine.folder_prediction import check_is_folder, find_images
-from ..engine.photos import encode_photos
 from ..errors import InputError
-from .common import config_from, report_unreadable
+from ..labelling.energy_folder import EnergyFolder
+from ..labelling.photos import encode_photos
+from .common import config_from, images_from, report_unreadable
 
 _IMAGES_PRINTED = 5
 
 
 def run(args: argparse.Namespace) -> None:
     cfg = config_from(args)
-    images = find_images(args.inputs, args.output)
-    check_is_folder(args.output)
+    images = images_from(args)
     folder = EnergyFolder(images, args.output, heat_maps=not args.no_pictures)
     predictor = EvidencePredictor(cfg)
     calibrated_on = predictor.calibration.dataset

@@ -3,18 +3,26 @@
 import argparse
 import sys
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import replace
+from contextlib import nullcontext
+from typing import Any
 
-from tqdm import tqdm
+from detectron2.config import CfgNode
+from detectron2.utils import comm
 
-from ..engine import EvidencePredictor
-from ..engine.folder_prediction import FolderPrediction, check_output_dir, find_images
-from ..engine.photos import ImageFile, encode_photos
+from ..engine import EvidencePredictor, launch
+from ..engine.loading import classes_before_loading
 from ..errors import InputError
-from ..evidence import Evidence, read_evidence_file
-from ..evidence.files import FileIndex
-from .common import config_from, report_unreadable
+from ..evidence import Evidence
+from ..evidence.beside_images import text_file_rows
+from ..evidence.rows import split_counts, split_tags
+from ..evidence.sources import hub_files
+from ..evidence.words import fold
+from ..labelling.collection import Collection
+from ..labelling.exports import PREDICTIONS, ExportOptions, Exports
+from ..labelling.review import REPORT, review_page
+from ..labelling.run import Run
+from ..labelling.store import SUMMARY, Store
+from .common import config_from, images_from, report_unreadable
 
 # With more images than this, only the totals are printed.
 _MOST_IMAGES_DESCRIBED = 20
@@ -28,81 +36,83 @@ _STATUS_TEXT = {
 
 def run(args: argparse.Namespace) -> None:
     cfg = config_from(args)
-    images = find_images(args.inputs, args.output)
-    check_output_dir(args.output, pictures=not args.no_pictures)
-    evidence = _gather_evidence(args, images)
+    launch(_run_process, args=(cfg, args), device=cfg.MODEL.DEVICE)
+
+
+def _run_process(cfg: CfgNode, args: argparse.Namespace) -> None:
+    collection, main = _collect(args), comm.is_main_process()
+    # These methods read a caption by the classes that it names. A head may read any word.
+    methods = {name.strip() for name in cfg.EVIDENCE.METHOD.split("+")}
+    any_caption = not methods <= {"auto", "none", "prune", "posterior"}
+    if classes := classes_before_loading(cfg):
+        collection.jobs(classes, reads_any_caption=any_caption)
     predictor = EvidencePredictor(cfg)
-    _check_evidence(args, images, evidence, predictor.conditioned.check)
+    jobs, words = collection.jobs(predictor.model.classes, reads_any_caption=any_caption)
+    collection.check(jobs, predictor.conditioned.check)
+    store, options = Store(args.output), ExportOptions(args.min_score, args.polygons, args.yolo)
+    exports = Exports(predictor, jobs, store, options)
+    labelling = Run(predictor, jobs, store, pictures=not args.no_pictures)
 
+    with store.locked() if main else nullcontext():
+        if main:
+            labelling.plan([REPORT, *exports.files], overwrite=args.overwrite)
+            notes, done = collection.notes(words), len(jobs) - len(labelling.pending)
+            notes += [f"{done} of {len(jobs)} images are done already."] * bool(done)
+            sys.stderr.writelines(f"{note}\n" for note in notes)
+        failed = labelling.work(report_unreadable)
+        if main and len(failed) < len(jobs):
+            files = exports.write(labelling.results(failed))
+            method = predictor.conditioned.method
+            page = review_page(labelling.results(failed), collection, words, failed, method)
+            store.scratch_file(SUMMARY, REPORT).write_bytes(page)
+            store.replace_summary([REPORT, *files])
+            _describe(labelling, failed, args, each=len(jobs) <= _MOST_IMAGES_DESCRIBED)
+    if failed and main:
+        raise InputError(f"{len(failed)} of {len(jobs)} images could not be read.")
+
+
+def _collect(args: argparse.Namespace) -> Collection:
+    images = images_from(args)
+    columns = {
+        "file_name": args.file_column,
+        "captions": args.caption_column,
+        "tags": args.tags_column,
+        "absent_tags": args.absent_column,
+    }
+    for_all = Evidence(
+        captions=args.caption,
+        tags=split_tags(args.tags),
+        absent_tags=split_tags(args.absent),
+        counts=split_counts(",".join(args.counts)),
+    )
+    if not args.evidence and not for_all and comm.is_main_process():
+        unused = [folder for folder in args.inputs if folder.is_dir() and hub_files(folder)]
+        unused += ["txt"] * any(text_file_rows(images[0].path))
+        sys.stderr.writelines(
+            f"There seems to be evidence. To use it: --evidence {s}\n" for s in unused
+        )
+    chosen = {field: column for field, column in columns.items() if column}
+    return Collection(images, args.evidence, chosen, for_all, exhaustive=args.exhaustive)
+
+
+def _describe(run: Run, failed: dict[str, str], args: argparse.Namespace, *, each: bool) -> None:
     statuses: Counter[str] = Counter()
-    pictures, known = not args.no_pictures, dict(zip(images, evidence, strict=True))
-    with FolderPrediction(predictor, images, args.output, pictures=pictures) as folder:
-        files = tqdm(images, unit="image", disable=len(images) == 1)
-        for photo, encoded in encode_photos(predictor, files, report_unreadable, previews=pictures):
-            status, changes = folder.add(photo, encoded, known[photo.file])
-            statuses[status] += 1
-            if status == "conditioned" and len(images) <= _MOST_IMAGES_DESCRIBED:
-                tqdm.write("\n  ".join([f"{photo.file.name}:", *changes]))
-    if statuses:
-        totals = ", ".join(f"{count} {_STATUS_TEXT[status]}" for status, count in statuses.items())
-        print(f"Wrote {args.output / 'predictions.json'}. Images: {totals}.")
-    if failed := len(images) - statuses.total():
-        raise InputError(f"{failed} of {len(images)} images could not be read.")
+    for job, content in run.results(failed):
+        image = content["image"]
+        statuses[image["conditioning"]] += 1
+        if each and image["conditioning"] == "conditioned":
+            read = [_in_words(one) for one in image["readings"] if _is_news(one)]
+            changes = [one["text"] for one in content["review"]["changes"]]
+            lines = [*read, *(changes or [run.labeller.presenter.unchanged])]
+            print("\n  ".join([f"{job.image.name}:", *lines]))
+    totals = ", ".join(f"{count} {_STATUS_TEXT[status]}" for status, count in statuses.items())
+    print(f"Wrote {args.output / PREDICTIONS} and {args.output / REPORT}. Images: {totals}.")
 
 
-def _gather_evidence(args: argparse.Namespace, images: list[ImageFile]) -> list[Evidence]:
-    evidence = [_flag_evidence(args)] * len(images)
-    if args.evidence:
-        rows = read_evidence_file(args.evidence)
-        files = FileIndex([image.path for image in images], [image.name for image in images])
-        unmatched = []
-        for name, row in rows.items():
-            if (index := files.find(name)) is None:
-                unmatched.append(name)
-            else:
-                evidence[index] = evidence[index].merge(row)
-        if len(unmatched) == len(rows):
-            raise InputError(
-                f"No file_name in {args.evidence} names an image, such as {images[0].name}."
-            )
-        if unmatched:
-            print(
-                f"{args.evidence}: {len(unmatched)} rows name no image, such as {unmatched[0]}.",
-                file=sys.stderr,
-            )
-    if args.exhaustive:
-        tagged = [bool(one.tags or one.counts) for one in evidence]
-        if not any(tagged):
-            raise InputError("--exhaustive needs tags. Without any, it would rule out every class.")
-        pairs = zip(evidence, tagged, strict=True)
-        evidence = [
-            replace(one, tags_exhaustive=True) if has_tags else one for one, has_tags in pairs
-        ]
-    return evidence
+def _is_news(reading: dict[str, Any]) -> bool:
+    return reading["source"] == "captions" or fold(reading["words"]) != fold(reading["class"])
 
 
-def _flag_evidence(args: argparse.Namespace) -> Evidence:
-    evidence = Evidence(captions=args.caption, tags=args.tags, absent_tags=args.absent)
-    for pair in filter(str.strip, args.counts):
-        name, _, number = pair.rpartition("=")
-        if not name.strip() or not number.strip().isdecimal():
-            raise InputError(f"--counts takes pairs such as dog=2, not '{pair}'.")
-        evidence = evidence.merge(Evidence(counts={name: int(number)}))
-    return evidence
-
-
-def _check_evidence(
-    args: argparse.Namespace,
-    images: list[ImageFile],
-    evidence: list[Evidence],
-    check: Callable[[Evidence], object],
-) -> None:
-    """Refuse bad evidence before anything is written, naming the line where there is one."""
-    check(_flag_evidence(args))
-    if args.evidence:
-        read_evidence_file(args.evidence, check)
-    for image, one in zip(images, evidence, strict=True):
-        try:
-            check(one)
-        except InputError as error:
-            raise InputError(f"{image.name}: {error}") from None
+def _in_words(reading: dict[str, Any]) -> str:
+    amount = "no " if not reading["present"] else f"{reading['count']} x " * bool(reading["count"])
+    return f'read "{reading["words"]}" as {amount}{reading["class"]}'

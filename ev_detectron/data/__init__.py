@@ -10,6 +10,7 @@ from .records import (
     load_records,
     load_test_records,
     load_training_records,
+    skip_unknown_words,
 )
 from .register import add_evidence, register_coco_evidence, register_label_maps
 from .register_dense import register_dense_maps, register_taskonomy
@@ -32,4 +33,5 @@ __all__ = [
     "register_dense_maps",
     "register_label_maps",
     "register_taskonomy",
+    "skip_unknown_words",
 ]

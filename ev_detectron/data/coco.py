@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,11 @@ from detectron2.data.datasets import load_coco_json
 from ..errors import InputError
 from ..evidence import Evidence
 from ..evidence.evidence import FIELD_NAMES
-from ..evidence.files import normalize_file_name
+from ..evidence.file_names import normalize_file_name
+from ..evidence.tables import coco_file_name
 
 Record = dict[str, Any]
+PLACES_KEY = "evidence_places"
 # For AP by size.
 _EXTRA_KEYS = ["area"]
 
@@ -46,7 +48,7 @@ def load_user_instances(path: str, image_root: str, dataset_name: str) -> list[R
         if len(images) < len(data["images"]):
             raise InputError("two images share an id.")
         for image in images.values():
-            image["file_name"] = image["file_name"].replace("\\", "/")
+            image["file_name"] = coco_file_name(image).replace("\\", "/")
         for number, annotation in enumerate(data.setdefault("annotations", []), start=1):
             annotation["id"] = number
             if "bbox" not in annotation:
@@ -55,8 +57,14 @@ def load_user_instances(path: str, image_root: str, dataset_name: str) -> list[R
         tidied = Path(folder, Path(path).name)
         tidied.write_text(json.dumps(data))
         records = load_coco_json(str(tidied), image_root, dataset_name, _EXTRA_KEYS)
+        names = {category["id"]: category["name"] for category in data["categories"]}
         for record in records:
-            _add_image_fields(record, images[record["image_id"]])
+            image = images[record["image_id"]]
+            _add_image_fields(record, image)
+            if negative := [names[number] for number in image.get("neg_category_ids", [])]:
+                merge_evidence(
+                    record, Evidence(absent_tags=negative), [f"{path}, image {image['id']}"]
+                )
     return records
 
 
@@ -103,5 +111,11 @@ def add_captions(records: list[Record], path: str, image_root: str) -> None:
             merge_evidence(record, Evidence(captions=texts))
 
 
-def merge_evidence(record: Record, evidence: Evidence) -> None:
+def merge_evidence(record: Record, evidence: Evidence, places: Sequence[str] = ()) -> None:
+    """
+    Args:
+        places: the rows of a file that it came from. Their words need not all be classes.
+    """
+    if places:
+        record[PLACES_KEY] = [*record.get(PLACES_KEY, []), *places]
     record["evidence"] = Evidence.parse(record.get("evidence")).merge(evidence).to_dict()

@@ -11,7 +11,7 @@ from detectron2.utils.file_io import PathManager
 from PIL import Image
 
 from ..errors import InputError
-from ..evidence.files import normalize_file_name
+from ..evidence.file_names import normalize_file_name
 from .coco import Record
 from .images import IMAGE_SUFFIXES
 

@@ -11,6 +11,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.data import DatasetMapper, detection_utils
 from detectron2.data import transforms as T
+from PIL import Image
 
 from ..errors import InputError
 from ..evidence import ClassNames, Evidence
@@ -48,12 +49,24 @@ class TestMapper:
         }
 
     def from_array(self, image: np.ndarray) -> dict[str, Any]:
-        resize = self._resize.get_transform(image)
+        height, width = image.shape[:2]
+        resized = self._resizing(height, width).apply_image(image)
+        return {"image": _tensor(resized), "height": height, "width": width}
+
+    def from_pillow(self, image: Image.Image) -> dict[str, Any]:
+        """The same for an RGB image, of which no array is made until it is small."""
+        resize, small = self._resizing(image.height, image.width), image
+        if isinstance(resize, T.ResizeTransform):
+            small = image.resize((resize.new_w, resize.new_h), resize.interp)
+        pixels = detection_utils.convert_PIL_to_numpy(small, self.image_format)
+        return {"image": _tensor(pixels), "height": image.height, "width": image.width}
+
+    def _resizing(self, height: int, width: int) -> T.Transform:
+        resize = self._resize.get_transform(np.empty((height, width, 0)))
         if isinstance(resize, T.ResizeTransform):
             # A sliver of an image would be left with no rows or no columns.
             resize.new_h, resize.new_w = max(resize.new_h, 1), max(resize.new_w, 1)
-        height, width = image.shape[:2]
-        return {"image": _tensor(resize.apply_image(image)), "height": height, "width": width}
+        return resize
 
 
 class BaseTrainMapper:

@@ -10,8 +10,8 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.utils.file_io import PathManager
 
 from ..errors import InputError
-from ..evidence import ClassNames, Evidence
-from .coco import Record
+from ..evidence import ClassNames, Evidence, WordFilter
+from .coco import PLACES_KEY, Record
 from .domain_files import origins
 from .labels import LABELS
 from .register import check_registered
@@ -46,6 +46,18 @@ def load_records(name: str, task: str = "instances", num_classes: int = 0) -> li
             raise InputError(f"Data set '{name}', {record['file_name']}: {error}") from None
     LABELS[task].prepare(records, name, num_classes)
     return records
+
+
+def skip_unknown_words(records: Sequence[Record], classes: ClassNames, source: str) -> None:
+    """In place, in the evidence that came from files."""
+    words, tagged = WordFilter(classes), False
+    for record in (record for record in records if PLACES_KEY in record):
+        record["evidence"], _ = words(record["evidence"], record[PLACES_KEY])
+        tagged |= bool(record["evidence"])
+    if words.skipped and not tagged:
+        raise InputError(f"No tag of {source} names one of the model's classes. {words.summary()}")
+    if words.skipped:
+        logger.warning(f"{source}: {words.summary()}")
 
 
 def image_key(record: Record) -> str:

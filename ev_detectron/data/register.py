@@ -1,31 +1,42 @@
 """Registering data sets whose records carry evidence."""
 
+import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from ..errors import InputError, suggestion
-from ..evidence import Evidence, read_evidence_file
-from ..evidence.files import FileIndex
+from ..evidence import Evidence, gather_evidence
+from ..evidence.file_names import FileIndex
+from ..evidence.sources import BESIDE_IMAGES, list_images
 from .coco import Record, add_captions, load_user_instances, merge_evidence
+from .images import IMAGE_SUFFIXES
 from .label_files import pair_files, read_lines
+
+logger = logging.getLogger(__name__)
 
 EvidenceSource = str | os.PathLike[str] | Mapping[Any, Any] | Callable[[Record], Any]
 
 
-def add_evidence(dataset_name: str, source: EvidenceSource) -> None:
+def add_evidence(
+    dataset_name: str, source: EvidenceSource, columns: Mapping[str, str] | None = None
+) -> None:
     """Add evidence to the records of a registered data set. Nothing is read until it loads.
 
     Args:
-        source: the path of a JSON Lines evidence file, a mapping from file name or image id to
+        source: whatever `predict --evidence` takes, a mapping from file name or image id to
             evidence, or a function from a record to its evidence or None. A file name is any
             ending of the record's path that only one record has.
+        columns: for a file, its own columns by field, such as {"tags": "Objects"}.
     """
     check_registered(dataset_name)
     load = DatasetCatalog.pop(dataset_name)
-    DatasetCatalog.register(dataset_name, lambda: _with_evidence(load(), source, dataset_name))
+    DatasetCatalog.register(
+        dataset_name, lambda: _with_evidence(load(), source, dataset_name, columns)
+    )
 
 
 def check_registered(dataset_name: str) -> None:
@@ -37,33 +48,49 @@ def check_registered(dataset_name: str) -> None:
         )
 
 
-def _with_evidence(records: list[Record], source: EvidenceSource, name: str) -> list[Record]:
+def _with_evidence(
+    records: list[Record], source: EvidenceSource, name: str, columns: Mapping[str, str] | None
+) -> list[Record]:
     records = [dict(record) for record in records]
     if callable(source):
         for record in records:
             merge_evidence(record, Evidence.parse(source(record)))
         return records
 
-    origin = "The evidence" if isinstance(source, Mapping) else str(source)
-    rows = source if isinstance(source, Mapping) else read_evidence_file(source)
     root = MetadataCatalog.get(name).get("image_root", ".")
     paths = [record["file_name"] for record in records]
-    files = FileIndex(paths, [os.path.relpath(path, root) for path in paths])
+    names = [os.path.relpath(path, root) for path in paths]
+    if not isinstance(source, Mapping):
+        # One file may serve several splits, so only a file that matches nothing is a mistake.
+        found = gather_evidence([source], paths, names, columns)
+        for row, evidence in found.evidence.items():
+            merge_evidence(records[row], evidence, found.places[row])
+        if found.ignored_columns:
+            logger.warning(
+                f"Not read in {source}: the column(s) {', '.join(found.ignored_columns)}."
+            )
+        return records
+
+    files, matched = FileIndex(paths, names), 0
     by_id = {record.get("image_id"): index for index, record in enumerate(records)}
-    matched = 0
-    for key, evidence in rows.items():
+    for key, evidence in source.items():
         index = files.find(key) if isinstance(key, str) else None
         if (index := by_id.get(key) if index is None else index) is not None:
             merge_evidence(records[index], Evidence.parse(evidence))
             matched += 1
-    # One file may serve several splits, so only a file that matches nothing is a mistake.
     if records and not matched:
-        raise InputError(f"{origin} names no image of '{name}', such as {paths[0]}.")
+        raise InputError(f"The evidence names no image of '{name}', such as {paths[0]}.")
     return records
 
 
 def register_coco_evidence(
-    name: str, *, images: str, instances: str = "", captions: str = "", evidence: str = ""
+    name: str,
+    *,
+    images: str,
+    instances: str = "",
+    captions: str = "",
+    evidence: str = "",
+    columns: Mapping[str, str] | None = None,
 ) -> None:
     """Register a data set from COCO-format files.
 
@@ -71,28 +98,35 @@ def register_coco_evidence(
         images: the folder that the files' `file_name`s are relative to.
         instances: an instances file. Its `images` may hold evidence fields.
         captions: a captions file. It may list images that `instances` does not.
-        evidence: a JSON Lines evidence file. Given alone, it also lists the images.
+        evidence, columns: see `add_evidence`. Given alone, a file also lists the images.
     """
     check_unregistered(name)
     if not (instances or captions or evidence):
         raise InputError(f"The data set '{name}' needs an instances, captions or evidence file.")
 
     def load() -> list[Record]:
-        require_paths(name, images, instances, captions, evidence)
+        require_paths(name, images, instances, captions)
         records = []
         if instances:
             records = load_user_instances(instances, images, name)
         if captions:
             add_captions(records, captions, images)
         if not instances and not captions:
-            rows = enumerate(read_evidence_file(evidence))
+            rows = enumerate(_listed(images, evidence, columns))
             records = [{"file_name": os.path.join(images, row), "image_id": i} for i, row in rows]
         return records
 
     DatasetCatalog.register(name, load)
     MetadataCatalog.get(name).set(image_root=images, evaluator_type="coco")
     if evidence:
-        add_evidence(name, evidence)
+        add_evidence(name, evidence, columns)
+
+
+def _listed(images: str, evidence: str, columns: Mapping[str, str] | None) -> list[str]:
+    if evidence not in BESIDE_IMAGES:
+        return list_images(evidence, columns)
+    paths = (path for path in Path(images).rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES)
+    return sorted(os.path.relpath(path, images) for path in paths if path.name[0] != ".")
 
 
 def register_label_maps(
@@ -105,6 +139,7 @@ def register_label_maps(
     ignore_label: int = 255,
     captions: str = "",
     evidence: str = "",
+    columns: Mapping[str, str] | None = None,
 ) -> None:
     """Register a semantic segmentation data set from a folder of images and one of label PNGs.
 
@@ -113,7 +148,7 @@ def register_label_maps(
         classes: the names in order, or a text file with one a line. By default, the model's.
         split: a text file that lists the images to take, one a line. By default, all.
         ignore_label: the value of void pixels.
-        captions, evidence: as for `register_coco_evidence`.
+        captions, evidence, columns: as for `register_coco_evidence`.
     """
     check_unregistered(name)
     if not isinstance(ignore_label, int):
@@ -121,7 +156,7 @@ def register_label_maps(
 
     def load() -> list[Record]:
         listing = classes if isinstance(classes, str) else ""
-        require_paths(name, images, labels, listing, split, captions, evidence)
+        require_paths(name, images, labels, listing, split, captions)
         if listing:
             MetadataCatalog.get(name).stuff_classes = read_lines(listing)
         records = pair_files(images, labels, read_lines(split) if split else None)
@@ -136,7 +171,7 @@ def register_label_maps(
     if not isinstance(classes, str) and classes:
         metadata.stuff_classes = [str(one) for one in classes]
     if evidence:
-        add_evidence(name, evidence)
+        add_evidence(name, evidence, columns)
 
 
 def check_unregistered(name: str) -> None:

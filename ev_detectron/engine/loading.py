@@ -19,6 +19,7 @@ from ..modeling.protocol import configured_classes
 from ..modeling.stock import OpaqueModel, StockPanopticFPN
 from .checkpoint import EvidenceCheckpointer
 from .function_training import load_functions
+from .weight_files import INFO_KEY, read_weights
 
 logger = logging.getLogger(__name__)
 
@@ -76,6 +77,21 @@ def load_model(cfg: CfgNode, *, resume: bool = False) -> EvidenceModel:
         )
     ensure_class_names(model, cfg)
     return model
+
+
+def classes_before_loading(cfg: CfgNode) -> ClassNames:
+    """The names that the config, the weights or a data set give, without building the model.
+
+    They are empty if nothing tells yet, and lack the model's background and order.
+    """
+    names = list(cfg.EVIDENCE.CLASS_NAMES)
+    if not names and cfg.MODEL.WEIGHTS:
+        names = read_weights(cfg.MODEL.WEIGHTS).get(INFO_KEY, {}).get("class_names", [])
+    for dataset in [*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST]:
+        names = names or [
+            n for task in ("instances", "sem_seg") for n in LABELS[task].classes(dataset).names
+        ]
+    return ClassNames(list(dict.fromkeys(names)), aliases=cfg.EVIDENCE.ALIASES)
 
 
 def ensure_class_names(model: EvidenceModel, cfg: CfgNode) -> None:

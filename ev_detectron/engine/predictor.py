@@ -8,13 +8,14 @@ import numpy as np
 from detectron2.config import CfgNode
 
 from ..conditioning import ConditionedModel
+from ..conditioning.doubt import Doubt, doubt
 from ..config import with_evidence_keys
 from ..consistency.configured import build_energy
 from ..consistency.energy import Calibration
 from ..data import TestMapper
 from ..errors import InputError
 from ..evaluation.energy import WithEnergy
-from ..evidence import Evidence
+from ..evidence import Evidence, read_claims
 from ..modeling import Activations
 from .config_files import load_config
 from .loading import load_model
@@ -37,7 +38,7 @@ class EvidencePredictor:
             raise InputError(f"INPUT.FORMAT must be BGR or RGB, not '{cfg.INPUT.FORMAT}'.")
         self.model = load_model(self.cfg)
         self.conditioned = ConditionedModel(self.cfg, self.model)
-        self._mapper = TestMapper(self.cfg)
+        self.mapper = TestMapper(self.cfg)
 
     @classmethod
     def from_model(
@@ -64,7 +65,7 @@ class EvidencePredictor:
             raise InputError(f"The image must be an (H, W, 3) BGR array, and this has {found}.")
         if self.cfg.INPUT.FORMAT == "RGB":
             image = image[:, :, ::-1]
-        return self._mapper.from_array(np.ascontiguousarray(image))
+        return self.mapper.from_array(np.ascontiguousarray(image))
 
     def __call__(
         self,
@@ -82,6 +83,16 @@ class EvidencePredictor:
         """
         encoded = image if isinstance(image, Activations) else self.encode(image)
         return self.conditioned.predict(encoded, evidence)
+
+    def doubt(
+        self, image: np.ndarray | Activations, evidence: Evidence | Mapping[str, Any]
+    ) -> Doubt | None:
+        """How little the model believes `evidence`. None if that names none of its classes."""
+        if not (claims := read_claims(Evidence.parse(evidence), self.model.classes)):
+            return None
+        encoded = image if isinstance(image, Activations) else self.encode(image)
+        with self.conditioned.inference():
+            return doubt(self.cfg, self.model, encoded, claims)
 
     @cached_property
     def _with_energy(self) -> WithEnergy:

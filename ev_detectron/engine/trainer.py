@@ -37,6 +37,7 @@ from ..data import (
     check_domains,
     load_training_records,
     register_config_datasets,
+    skip_unknown_words,
 )
 from ..errors import InputError
 from ..evaluation import EvaluationSet, check_classes, evaluate
@@ -94,6 +95,7 @@ class EvidenceTrainer(DefaultTrainer):
         number_unnamed_classes(model)
         for name in cfg.DATASETS.TRAIN:
             check_classes(model, name)
+        skip_unknown_words(self._records, model.classes, "DATASETS.TRAIN")
         for record in self._records:
             try:
                 model.classes.resolve(record["evidence"])

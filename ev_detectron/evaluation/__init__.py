@@ -1,7 +1,8 @@
 from .compare import compare
 from .evaluation_set import EvaluationSet, check_classes
 from .evaluator import evaluate
-from .report import format_comparison, plot_sweeps
+from .plots import plot_sweeps
+from .report import comparison_page, format_comparison
 from .tasks import PRESENTERS, SCORINGS
 from .trials import Trial, run_trials
 
@@ -12,6 +13,7 @@ __all__ = [
     "Trial",
     "check_classes",
     "compare",
+    "comparison_page",
     "evaluate",
     "format_comparison",
     "plot_sweeps",

@@ -6,7 +6,7 @@ from typing import Any
 from detectron2.config import CfgNode
 
 from ..conditioning import ConditionedModel
-from ..data import LABELS, add_oracle_tags, build_test_loader, load_test_records
+from ..data import LABELS, add_oracle_tags, build_test_loader, load_test_records, skip_unknown_words
 from ..errors import InputError
 from ..modeling import EvidenceModel
 
@@ -45,6 +45,7 @@ class EvaluationSet:
         self.classes = LABELS[model.task].classes(name) or model.classes
         for record in self.records if self.oracle_tags else []:
             add_oracle_tags(record, model.task, model.classes)
+        skip_unknown_words(self.records, model.classes, f"'{name}'")
         self._cfg = cfg
 
     @property

@@ -9,20 +9,20 @@ from PIL import Image, ImageDraw, ImageFont
 
 _PANEL_SIDE = 720
 _TITLE_HEIGHT = 30
-_GAP = 8
+PANEL_GAP = 8
 
 
-def panel_photo(rgb: np.ndarray) -> np.ndarray:
-    scale = _PANEL_SIDE / max(rgb.shape[:2])
-    height, width = (max(1, round(side * scale)) for side in rgb.shape[:2])
-    return np.asarray(Image.fromarray(rgb).resize((width, height)))
+def panel_photo(image: Image.Image) -> np.ndarray:
+    scale = _PANEL_SIDE / max(image.size)
+    width, height = (max(1, round(side * scale)) for side in image.size)
+    return np.asarray(image.resize((width, height), reducing_gap=3))
 
 
 def draw_panels(panels: Sequence[tuple[str, np.ndarray]]) -> Image.Image:
     columns = len(panels) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))
     height, width = panels[0][1].shape[:2]
-    across, down = width + _GAP, height + _TITLE_HEIGHT
-    size = (columns * across - _GAP, math.ceil(len(panels) / columns) * down)
+    across, down = width + PANEL_GAP, height + _TITLE_HEIGHT
+    size = (columns * across - PANEL_GAP, math.ceil(len(panels) / columns) * down)
     picture, font = Image.new("RGB", size, "white"), ImageFont.load_default(size=16)
     for index, (title, panel) in enumerate(panels):
         left, top = index % columns * across, index // columns * down

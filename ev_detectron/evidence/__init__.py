@@ -1,14 +1,16 @@
 from .claims import Claim, list_readings, read_claims
 from .class_names import ClassNames, Tags
 from .evidence import Evidence
-from .files import read_evidence_file
+from .known_words import WordFilter
+from .sources import gather_evidence
 
 __all__ = [
     "Claim",
     "ClassNames",
     "Evidence",
     "Tags",
+    "WordFilter",
+    "gather_evidence",
     "list_readings",
     "read_claims",
-    "read_evidence_file",
 ]

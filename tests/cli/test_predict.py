@@ -86,39 +86,90 @@ def test_bad_evidence_stops_before_anything_is_written(cli, photos, tmp_path):
     assert "such as dog=2, not 'red box'" in error("--counts", "blue box=1,red box")
     assert "'red box' is given as both" in error("--counts", "red box = 2", "--absent", "red box")
     assert "--exhaustive needs tags" in error("--exhaustive")
-    rows = write_rows(
-        tmp_path / "e.jsonl", {"file_name": "a.png"}, {"file_name": "a.png", "tags": ["rd box"]}
-    )
-    assert "e.jsonl, line 2: Unknown tag" in error("--evidence", rows)
+    (tmp_path / "e.csv").write_text("image,tags,absent\na.png,red box,\n\na.png,,Red_Box")
+    assert "row 4: 'red box' is given as both" in error("--evidence", tmp_path / "e.csv")
     rows = write_rows(tmp_path / "e.jsonl", {"file_name": "a.png", "tags": ["red box"]})
     assert "a.png: 'red box' is given as both" in error("--evidence", rows, "--absent", "red box")
-    assert "No file_name in" in error(
-        "--evidence", write_rows(tmp_path / "e.jsonl", {"file_name": "z.png"})
-    )
     assert not (tmp_path / "result").exists()
 
 
 def test_a_broken_image_is_named_and_the_rest_are_kept(cli, photos, tmp_path, capsys):
     (photos / "broken.jpg").write_text("no")
+    (photos / "cut.png").write_bytes((photos / "a.png").read_bytes()[:500])
+    (photos / "link.png").symlink_to("gone.png")
+    (photos / "loop").symlink_to(photos)
     Image.new("L", (1, 1)).save(photos / "dot.png")
-    assert "1 of 4 images" in cli("predict", photos, "--output", tmp_path / "result")
+    assert "3 of 6 images" in cli("predict", photos, "--output", tmp_path / "result")
     assert "broken.jpg" in capsys.readouterr().err
     assert list(statuses(tmp_path / "result")) == ["a.png", "dot.png", "trip/a.PNG"]
 
 
 def test_a_second_run_into_the_input_folder_skips_its_own_pictures(cli, photos):
     for _ in range(2):
-        assert cli("predict", photos, "--output", photos) is None
+        assert cli("predict", photos, "--output", photos, "--yolo") is None
     assert list(statuses(photos)) == ["a.png", "trip/a.PNG"]
 
 
-def test_the_users_own_files_are_never_overwritten(cli, photos, tmp_path):
-    (tmp_path / "result/pictures").mkdir(parents=True)
-    (tmp_path / "result/pictures/a.png.jpg").write_text("mine")
-    assert "holds other files" in cli("predict", photos, "--output", tmp_path / "result")
-    (tmp_path / "result/predictions.json").write_text("[]")
-    assert "not written by ev-detectron" in cli("predict", photos, "--output", tmp_path / "result")
-    assert read(tmp_path / "result") == []
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("image,tags\nz.png,red box", "has evidence for no image, such as a.png"),
+        ("image,tags,text\na.png,rd box;sunset,a beach", "'rd box' (1; red box?), 'sunset' (1)"),
+        ("image,objects\na.png,red box", "other columns are ['objects']"),
+    ],
+)
+def test_evidence_that_matches_nothing_stops_before_the_model_loads(
+    deeplab, photos, tmp_path, monkeypatch, content, message
+):
+    monkeypatch.setattr("ev_detectron.engine.loading.build_model", None)
+    (tmp_path / "e.csv").write_text(content)
+    flags = ["--evidence", tmp_path / "e.csv", "--output", tmp_path / "result"]
+    assert message in deeplab.cli("predict", photos, *flags, "--method", "posterior")
+
+
+def test_a_misspelt_keyword_erases_nothing(cli, photos, tmp_path, capsys):
+    shutil.copy(photos / "a.png", photos / "b.png")
+    (tmp_path / "e.csv").write_text("image,objects\na.png,red box;bleu box\nb.png,red box")
+    flags = ["--evidence", tmp_path / "e.csv", "--tags-column", "Objects", "--exhaustive"]
+    assert (
+        cli("predict", photos, "--output", tmp_path / "result", *flags, "--method", "prune") is None
+    )
+    assert list(statuses(tmp_path / "result").values()) == ["unused", "conditioned", "no_evidence"]
+    notes = capsys.readouterr().err
+    assert "'bleu box' (1; blue box?)" in notes
+    assert "1 image(s) have no row, such as trip/a.PNG" in notes
+
+
+def test_evidence_that_lies_unused_is_pointed_out(cli, photos, tmp_path, capsys):
+    (photos / "metadata.csv").write_text("file_name,text\na.png,a red box")
+    (photos / "a.txt").write_text("a blue box")
+    (photos / "phone.HEIC").touch()
+    command = ["predict", photos, "--output", tmp_path / "result", "--no-pictures"]
+    assert cli(*command) is None
+    notes = capsys.readouterr().err
+    assert all(text in notes for text in (f"--evidence {photos}", "--evidence txt", "1 .heic file"))
+    assert cli(*command, "--evidence", photos, "--evidence", "txt") is None
+    readings = read(tmp_path / "result")["images"][0]["readings"]
+    assert [one["class"] for one in readings] == ["red box", "blue box"]
+
+
+def test_a_turned_photo_of_50_megapixels_gets_the_same_objects_as_a_small_one(
+    cli, photos, tmp_path
+):
+    with Image.open(photos / "a.png") as small:
+        exif = Image.Exif()
+        exif[0x0112] = 6
+        large = small.transpose(Image.Transpose.ROTATE_90).resize((64 * 91, 96 * 91), 0)
+    large.save(photos / "großes 写真.jpg", exif=exif)
+    assert cli("predict", photos, "--output", tmp_path / "result", "--polygons") is None
+    coco = COCO(tmp_path / "result/predictions.json")
+    assert (coco.imgs[2]["file_name"], coco.imgs[2]["width"]) == ("großes 写真.jpg", 96 * 91)
+    first = coco.imgToAnns[1][0]
+    assert any(
+        one["area"] / 91**2 == pytest.approx(first["area"], rel=0.2)
+        and np.allclose(np.divide(one["bbox"], 91), first["bbox"], atol=4)
+        for one in coco.imgToAnns[2]
+    )
 
 
 def test_inputs_with_the_same_name_stay_apart(cli, photos, tmp_path):

@@ -54,7 +54,7 @@ def test_no_label_map_replaces_another_or_a_users_own(deeplab, image_folder, tmp
 
     own = shutil.copy(image_folder.with_name("labels") / "test_1.png", photos / "sem_seg/sub/a.png")
     content = own.read_bytes()
-    assert "was not written by ev-detectron" in deeplab.cli(*arguments)
+    assert "has changed since" in deeplab.cli(*arguments, "--overwrite")
     assert own.read_bytes() == content
 
 

@@ -46,7 +46,15 @@ def naive(cfg, model, inputs, evidence):
             "latent",
             {"OPTIMIZER": "SGD", "LR": 5.0, "STEPS": 3, "L2_WEIGHT": 0.03, "HEAD_WEIGHTS.tags": 3},
         ),
-        ("weights", {"OPTIMIZER": "Polyak", "LOSS": "both", "LAYERS": ["backbone.fpn_*"]}),
+        (
+            "weights",
+            {
+                "OPTIMIZER": "Polyak",
+                "LOSS": "both",
+                "LR": 5.0,
+                "LAYERS": ["backbone.fpn_*", "*.cls_score"],
+            },
+        ),
         ("latent", {"OPTIMIZER": "Adam", "LR": 0.02, "FEATURES": ["p2", "p3"], "TEMPERATURE": 3}),
     ],
 )

@@ -101,7 +101,7 @@ def test_more_adapted_layers_need_no_more_reads_of_the_device(deeplab, image, op
         run(image, TAGS[0])
         return reads_of(lambda: run(image, TAGS[0]), device)
 
-    assert 0 < reads(["backbone"]) == reads(["backbone.res5"])
+    assert 0 < reads(["backbone"]) == reads(["backbone.res3"])
 
 
 @pytest.mark.parametrize("opts", [["EVIDENCE.PRECISION", "half"], ["EVIDENCE.BATCH_SIZE", -1]])

@@ -81,10 +81,11 @@ def test_a_prediction_depends_on_neither_order_nor_batch(predictor, image):
 
 def test_an_encoded_image_runs_its_frozen_prefix_once(predictor, image):
     run = predictor("EVIDENCE.WEIGHTS.LAYERS", ["backbone.fpn_*"])
-    expected = [run(image, evidence) for evidence in (EVIDENCE, None, {"tags": ["red box"]})]
     calls = Counter()
     for module in (run.model.backbone.bottom_up.res5, run.model.proposal_generator):
         module.register_forward_hook(lambda module, *_: calls.update([module]))
+    expected = [run(image, evidence) for evidence in (EVIDENCE, None, {"tags": ["red box"]})]
+    calls.clear()
     encoded = run.encode(image)
     outputs = [run(encoded, evidence) for evidence in (EVIDENCE, None, {"tags": ["red box"]})]
     assert all(map(same_instances, outputs, expected))

@@ -167,6 +167,50 @@ def test_an_unknown_tag_names_its_image_unless_it_is_an_alias(files, new_cfg, sp
     EvidenceTrainer(new_cfg(*opts, "EVIDENCE.ALIASES", "{red box: [brick]}"))
 
 
+@pytest.mark.parametrize("split", ["TRAIN", "TEST"])
+def test_a_spreadsheet_serves_a_data_set_and_its_other_words_are_skipped(
+    files, new_cfg, tmp_path, split
+):
+    def trainer(rows):
+        (tmp_path / "e.csv").write_text(f"Our photos\nImage;Things;Exhaustive\n{rows}")
+        entry = {"IMAGES": files["images"], "EVIDENCE": str(tmp_path / "e.csv")}
+        entry["COLUMNS"] = {"tags": "things"}
+        return EvidenceTrainer(
+            new_cfg(
+                "EVIDENCE.DATASETS.own",
+                entry,
+                f"DATASETS.{split}",
+                ["own"],
+                "EVIDENCE.HEADS",
+                ["tags"],
+            )
+        )
+
+    made = trainer("own_1.png;red_box|sunset;yes\nown_2.png;blue box;yes")
+    data = (
+        made._records
+        if split == "TRAIN"
+        else EvaluationSet(made.cfg, "own", made.evidence_model).records
+    )
+    assert [record["evidence"].to_dict() for record in data] == [
+        {"tags": ["red_box"]},
+        {"tags": ["blue box"], "tags_exhaustive": True},
+    ]
+    with pytest.raises(InputError, match=r"No tag of .* 'sunset'"):
+        trainer("own_1.png;sunset;")
+
+
+def test_an_lvis_file_gives_its_negative_categories_as_absent_tags(files):
+    def as_lvis(content):
+        for image in content["images"]:
+            image["coco_url"] = f"http://example.org/val/{image.pop('file_name')}"
+            image["neg_category_ids"] = [90] * (image["id"] == 3)
+
+    edit(files["instances"], as_lvis)
+    records = load_records(register(images=files["images"], instances=files["instances"]))
+    assert [record["evidence"].absent_tags for record in records] == [[], [], [], ["blue box"]]
+
+
 def test_bad_data_names_the_file(files):
     with pytest.raises(InputError, match=r"captions_own\.json is not a COCO instances file"):
         load_records(register(images=files["images"], instances=files["captions"]))

@@ -83,12 +83,6 @@ def test_sixteen_bit_grey_is_scaled_not_clipped(tmp_path):
     assert (read_image(tmp_path / "a.png", "RGB") == 100).all()
 
 
-def test_too_many_pixels_are_refused(tmp_path):
-    Image.new("1", (9000, 9000)).save(tmp_path / "a.png")
-    with pytest.raises(InputError, match="over the limit"):
-        read_image(tmp_path / "a.png", "RGB")
-
-
 def test_batches_depend_on_neither_workers_nor_the_starting_point(new_cfg):
     def draw(start, workers):
         cfg = new_cfg("DATALOADER.NUM_WORKERS", workers)

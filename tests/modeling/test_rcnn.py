@@ -29,7 +29,8 @@ def zoo_cfg(trained_cfg, tmp_path):
 def test_a_zoo_checkpoint_predicts_as_the_stock_model_does(zoo_cfg, image):
     stock = DefaultPredictor(zoo_cfg("MODEL.META_ARCHITECTURE", "GeneralizedRCNN"))(image)
     assert len(stock["instances"]) > 0
-    assert same_instances(EvidencePredictor(zoo_cfg("EVIDENCE.CPU_THREADS", 0))(image), stock)
+    cfg = zoo_cfg("EVIDENCE.CPU_THREADS", 0, "EVIDENCE.PRECISION", "exact")
+    assert same_instances(EvidencePredictor(cfg)(image), stock)
 
 
 def test_heads_that_the_checkpoint_lacks_never_steer_a_prediction(zoo_cfg, image):

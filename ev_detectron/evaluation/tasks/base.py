@@ -106,12 +106,26 @@ class GatheringEvaluator(DatasetEvaluator):
         raise NotImplementedError
 
 
+class Change(NamedTuple):
+    """Something that the evidence did to a prediction.
+
+    Attributes:
+        verb: "added", "removed", "relabelled", or a milder one such as "raised".
+        classes: the names of those that it concerns.
+        text: all of it in words.
+    """
+
+    verb: str
+    classes: Sequence[str]
+    text: str
+
+
 class Presenter:
     """Turns one image's outputs into annotations, words and a picture.
 
     Attributes:
         output: the value of the model's graph that it takes.
-        quick_output: one that is enough for `describe_changes`.
+        quick_output: one that is enough for `changes`.
         map_names: the PNGs that `export` gives for each image.
         unchanged: what to say of an image with no change to describe.
     """
@@ -129,7 +143,7 @@ class Presenter:
         """COCO annotations without ids, and maps by name, for "image_id", "height" and "width"."""
         raise NotImplementedError
 
-    def describe_changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    def changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[Change]:
         raise NotImplementedError
 
     def draw(self, photo: np.ndarray, output: dict[str, Any]) -> np.ndarray:
@@ -140,7 +154,9 @@ class Presenter:
         self, photo: np.ndarray, before: dict[str, Any], after: dict[str, Any], note: str
     ) -> list[tuple[str, np.ndarray]]:
         """The parts of the image's picture, with their titles. `note` sums up the evidence."""
-        return [("before", self.draw(photo, before)), (f"after: {note}", self.draw(photo, after))]
+        drawn = self.draw(photo, before)
+        changed = drawn if after is before else self.draw(photo, after)
+        return [("before", drawn), (f"after: {note}", changed)]
 
     def color(self, class_index: int) -> tuple[float, float, float]:
         """By class, so that before and after agree. Golden-ratio steps keep the hues apart."""

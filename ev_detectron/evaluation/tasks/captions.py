@@ -14,7 +14,16 @@ from pycocoevalcap.cider.cider import Cider
 
 from ...modeling.heads.vocabulary import split_words
 from ..evaluation_set import EvaluationSet
-from .base import GatheringEvaluator, MeanScores, Measure, Presenter, Result, Scores, Scoring
+from .base import (
+    Change,
+    GatheringEvaluator,
+    MeanScores,
+    Measure,
+    Presenter,
+    Result,
+    Scores,
+    Scoring,
+)
 
 
 def _tokenized(caption: str) -> str:
@@ -108,9 +117,9 @@ class CaptionPresenter(Presenter):
     def export(self, output: dict[str, Any], image: dict[str, Any]) -> tuple[list[Result], dict]:
         return [{"image_id": image["image_id"], "caption": output["caption"]}], {}
 
-    def describe_changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    def changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[Change]:
         old, new = before["caption"], after["caption"]
-        return [f'"{old}" -> "{new}"'] if old != new else []
+        return [Change("reworded", [], f'"{old}" -> "{new}"')] if old != new else []
 
     def draw(self, photo: np.ndarray, output: dict[str, Any]) -> np.ndarray:
         panel = Image.fromarray(photo)

@@ -10,7 +10,7 @@ from ...data.domain_files import encode_domain
 from ...domains import get_domain
 from ...evidence import ClassNames
 from ...modeling.dense import values_at
-from .base import Result
+from .base import Change, Result
 from .sem_seg_changes import SemSegPresenter
 
 
@@ -28,8 +28,8 @@ class DensePresenter(SemSegPresenter):
             maps[name] = encode_domain(name, values)
         return annotations, maps
 
-    def describe_changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[str]:
-        return super().describe_changes(before, after) if "sem_seg" in after else []
+    def changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[Change]:
+        return super().changes(before, after) if "sem_seg" in after else []
 
     def panels(
         self, photo: np.ndarray, before: dict[str, Any], after: dict[str, Any], note: str

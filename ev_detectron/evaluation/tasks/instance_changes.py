@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from detectron2.structures import Instances, pairwise_iou
 from detectron2.utils.visualizer import Visualizer
+from torch.nn import functional as F
 
 from ...conditioning.objects import SAME_OBJECT_IOU
 from ...modeling.instances import rescale
-from .base import Presenter, Result
+from .base import Change, Presenter, Result
 from .coco_results import coco_results
 
 CONFIDENT_SCORE = 0.7
@@ -20,30 +21,43 @@ def _confident(instances: Instances) -> Instances:
     return instances[instances.scores > CONFIDENT_SCORE]
 
 
-def _counterpart(one: Instances, others: Instances) -> float:
-    """The best score that `others` give the same class in the same place."""
-    same = pairwise_iou(one.pred_boxes, others.pred_boxes)[0] > SAME_OBJECT_IOU
-    return max(
-        others.scores[same & (others.pred_classes == one.pred_classes)].tolist(), default=0.0
+def _counterparts(own: Instances, others: Instances) -> list[float]:
+    """For each of `own`, the best score that `others` give its class in its place."""
+    near = pairwise_iou(own.pred_boxes, others.pred_boxes) > SAME_OBJECT_IOU
+    same = near & (own.pred_classes[:, None] == others.pred_classes)
+    return F.pad(same * others.scores, (0, 1)).amax(dim=1).tolist()
+
+
+def describe_changes(
+    before: Instances, after: Instances, class_names: Sequence[str]
+) -> list[Change]:
+    """One for each confident detection that was added, removed, relabelled or rescored."""
+    before, after = before.to("cpu"), after.to("cpu")
+    old, new = _confident(before), _confident(after)
+    old_names, new_names = (
+        [class_names[i] for i in one.pred_classes.tolist()] for one in (old, new)
     )
+    gone = {row: now for row, now in enumerate(_counterparts(old, after)) if now <= CONFIDENT_SCORE}
+    overlaps = pairwise_iou(new.pred_boxes, old.pred_boxes).tolist()
+    changes = []
 
+    def note(verb: str, names: list[str], was: float, now: float) -> None:
+        changes.append(Change(verb, names, f"{verb} {' as '.join(names)}: {was:.2f} -> {now:.2f}"))
 
-def describe_changes(before: Instances, after: Instances, class_names: Sequence[str]) -> list[str]:
-    """A line for each confident detection that was added, removed or rescored."""
-    lines = []
-    for instances, others in ((after, before), (before, after)):
-        confident = _confident(instances)
-        for one in (confident[index] for index in range(len(confident))):
-            own, other = one.scores.item(), _counterpart(one, others)
-            old, new = (other, own) if instances is after else (own, other)
-            if other <= CONFIDENT_SCORE:
-                verb = "added" if instances is after else "removed"
-            elif instances is after and abs(new - old) >= _NOTABLE_SCORE_CHANGE:
-                verb = "raised" if new > old else "lowered"
-            else:
-                continue
-            lines.append(f"{verb} {class_names[one.pred_classes.item()]}: {old:.2f} -> {new:.2f}")
-    return lines
+    scores = zip(_counterparts(new, before), new.scores.tolist(), strict=True)
+    for name, (was, now), overlap in zip(new_names, scores, overlaps, strict=True):
+        replaced = max(gone, key=overlap.__getitem__, default=None)
+        if was > CONFIDENT_SCORE:
+            if abs(now - was) >= _NOTABLE_SCORE_CHANGE:
+                note("raised" if now > was else "lowered", [name], was, now)
+        elif replaced is not None and overlap[replaced] > SAME_OBJECT_IOU:
+            del gone[replaced]
+            note("relabelled", [old_names[replaced], name], old.scores[replaced].item(), now)
+        else:
+            note("added", [name], was, now)
+    for row, now in gone.items():
+        note("removed", [old_names[row]], old.scores[row].item(), now)
+    return changes
 
 
 class InstancePresenter(Presenter):
@@ -54,7 +68,7 @@ class InstancePresenter(Presenter):
     def export(self, output: dict[str, Any], image: dict[str, Any]) -> tuple[list[Result], dict]:
         return coco_results(output["instances"], image, self.classes), {}
 
-    def describe_changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    def changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[Change]:
         return describe_changes(before["instances"], after["instances"], self.classes.names)
 
     def draw(self, photo: np.ndarray, output: dict[str, Any]) -> np.ndarray:

@@ -9,7 +9,7 @@ from detectron2.utils.visualizer import Visualizer
 from PIL import Image
 
 from ...modeling.label_maps import labels_at
-from .base import Presenter, Result
+from .base import Change, Presenter, Result
 from .sem_seg import encode_mask
 
 _NOTABLE_SHARE = 0.002
@@ -51,18 +51,28 @@ class SemSegPresenter(Presenter):
         label_map.putpalette(_palette().tobytes())
         return annotations, {"sem_seg": label_map}
 
-    def describe_changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[str]:
-        """A line for each class whose share of the image changed."""
-        old, new = (self._shares(output) for output in (before, after))
-        lines = []
+    def changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[Change]:
+        """One for each class whose share of the image changed, and each area that was renamed."""
+        names, size = self.classes.names, len(self.classes)
+        first, second = (one["sem_seg"].max(dim=0).indices.flatten() for one in (before, after))
+        pairs = (first * size + second).bincount(minlength=size * size)
+        moved = pairs.view(size, size).cpu().numpy() / len(first)
+        old, new = moved.sum(axis=1), moved.sum(axis=0)
+        changes = []
         for label in np.argsort(-abs(new - old)).tolist():
             was, now = old[label], new[label]
             if abs(now - was) >= _NOTABLE_SHARE and label not in self.classes.background:
                 verb = (
                     ("grew" if was else "added") if now > was else ("shrank" if now else "removed")
                 )
-                lines.append(f"{verb} {self.classes.names[label]}: {was:.1%} -> {now:.1%}")
-        return lines
+                text = f"{verb} {names[label]}: {was:.1%} -> {now:.1%}"
+                changes.append(Change(verb, [names[label]], text))
+        # Most of a class went to one other.
+        for source, target in np.argwhere((moved >= _NOTABLE_SHARE) & (2 * moved > old[:, None])):
+            if source != target and not {source, target} & self.classes.background:
+                text = f"relabelled {names[source]} as {names[target]}: {moved[source, target]:.1%}"
+                changes.append(Change("relabelled", [names[source], names[target]], text))
+        return changes
 
     def draw(self, photo: np.ndarray, output: dict[str, Any]) -> np.ndarray:
         labels = labels_at(output["sem_seg"], *photo.shape[:2]).cpu().numpy()
@@ -81,7 +91,3 @@ class SemSegPresenter(Presenter):
     def _foreground(self, labels: np.ndarray) -> list[int]:
         present = np.bincount(labels.ravel()).nonzero()[0].tolist()
         return [label for label in present if label not in self.classes.background]
-
-    def _shares(self, output: dict[str, Any]) -> np.ndarray:
-        labels = output["sem_seg"].max(dim=0).indices.flatten().cpu().numpy()
-        return np.bincount(labels, minlength=len(self.classes)) / len(labels)

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from ..domains.base import colorize
+from ..engine import EvidencePredictor
 from ..errors import InputError
 from ..evaluation.pictures import draw_panels
 from ..modeling import Activations
 from ..modeling.unet import resized
-from .map_folder import MapFolder
-from .photos import ImageFile, Photo
-from .predictor import EvidencePredictor
+from .image_files import ImageFile
+from .map_folder import is_own_map, map_files, save_map
+from .photos import Photo
 
 _HEADER = ["file_name", "energy"]
 # The colours run from no inconsistency to this many times the calibration's mean.
@@ -29,8 +30,13 @@ class EnergyFolder:
             with self.table.open("rb") as file:
                 if file.readline(100).strip() != ",".join(_HEADER).encode():
                     raise InputError(f"{self.table} is another table. Choose another --output.")
-        names = [image.name for image in images]
-        self._heat_maps = MapFolder(output_dir, "heat_maps", names) if heat_maps else None
+        files = map_files("heat_maps", [image.name for image in images if heat_maps])
+        self._heat_maps = {name: output_dir / file for name, file in files.items()}
+        for path in self._heat_maps.values():
+            if path.exists() and not is_own_map(path):
+                raise InputError(
+                    f"{path} was not written by ev-detectron. Choose another --output."
+                )
         self.energies: dict[str, float] = {}
 
     def add(self, predictor: EvidencePredictor, image: Photo, encoded: Activations) -> None:
@@ -44,7 +50,11 @@ class EnergyFolder:
             colours = colorize((1 - heat / min(coolest, -1e-6)) / _HOTTEST, "inferno")
             overlay = (0.6 * colours + 0.4 * photo.mean(axis=2, keepdims=True)).astype(np.uint8)
             title = f"energy {found['energy']:+.2f}"
-            self._heat_maps.save(image.file.name, draw_panels([(title, overlay)]))
+            path = self._heat_maps[image.file.name]
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # A file cut short would no longer be known as ours.
+            save_map(draw_panels([(title, overlay)]), partial := path.with_name(".partial"))
+            partial.replace(path)
 
     def write_table(self) -> list[tuple[str, float]]:
         """Returns the rows, from the least trusted image to the most."""

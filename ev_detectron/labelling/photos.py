@@ -4,23 +4,18 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.images import read_image
+from ..data.images import open_image
+from ..engine import EvidencePredictor
 from ..errors import InputError
 from ..evaluation.pictures import panel_photo
 from ..modeling import Activations
-from .predictor import EvidencePredictor
+from .image_files import ImageFile
 
 _MOST_READERS = 4
-
-
-class ImageFile(NamedTuple):
-    path: Path
-    name: str
 
 
 class Photo(NamedTuple):
@@ -62,9 +57,11 @@ def encode_photos(
 
 
 def _read(predictor: EvidencePredictor, preview: bool, file: ImageFile) -> tuple[Photo, dict]:
-    bgr = read_image(file.path, "BGR")
-    small = panel_photo(bgr[:, :, ::-1]) if preview else np.empty(0)
-    return Photo(file, bgr.shape[0], bgr.shape[1], small), predictor.inputs(bgr)
+    if file.path.exists() and not file.path.is_file():
+        raise InputError(f"Cannot read the image {file.path}: not a regular file.")
+    image = open_image(file.path)
+    small = panel_photo(image) if preview else np.empty(0)
+    return Photo(file, image.height, image.width, small), predictor.mapper.from_pillow(image)
 
 
 def _ahead(

@@ -1,0 +1,90 @@
+"""How little a model believes an image's evidence: what the review queue goes by."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from detectron2.config import CfgNode
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..evidence import Claim
+from ..modeling import Activations, BeliefSet, EvidenceModel
+from .pixel_posterior import class_leads
+
+# The chance that the model misses a class that is there, and that it sees one that is not. These
+# and the two weights were chosen on coco_mini_tune.
+_MISSED, _IMAGINED = 0.01, 0.1
+_AGREEMENT_WEIGHT, _PROMINENCE_WEIGHT = 3.5, 2.5
+# In an image with next to nothing in it, no class stands out.
+_LEAST_PROMINENCE = 0.1
+
+
+class Dispute(NamedTuple):
+    """A class that the evidence gives as `present` or not, and the model's belief that it is."""
+
+    name: str
+    present: bool
+    belief: float
+
+
+class Doubt(NamedTuple):
+    """
+    Attributes:
+        score: grows with the odds that the evidence is another image's. 0 is neutral.
+        disputed: the claims that the model takes for false.
+    """
+
+    score: float
+    disputed: list[Dispute]
+
+
+def doubt(
+    cfg: CfgNode, model: EvidenceModel, plain: Activations, claims: Mapping[int, Claim]
+) -> Doubt | None:
+    """None if the model scores no class of the claims.
+
+    It judges by the plain beliefs, as the conditioned ones have taken the evidence in.
+    """
+    believed: dict[int, float] = {}
+    prominence: dict[int, float] = {}
+    for beliefs in model.belief_sets:
+        if "@" not in beliefs.name and plain[beliefs.name] is not None:
+            presence, sizes = _by_column(cfg, beliefs, plain).tolist()
+            for index, column in beliefs.columns.items():
+                if index not in model.classes.background:
+                    believed[index], prominence[index] = presence[column], sizes[column]
+    present = [index for index, claim in claims.items() if claim.present and index in believed]
+    absent = [index for index, claim in claims.items() if not claim.present and index in believed]
+    if not present and not absent:
+        return None
+
+    score = -sum(math.log(_MISSED + (1 - _MISSED) * believed[index]) for index in present)
+    score -= sum(math.log(_IMAGINED + (1 - _IMAGINED) * (1 - believed[index])) for index in absent)
+    if present:
+        # The more that it gets right, the less one slip says. And people name what stands out.
+        score -= _AGREEMENT_WEIGHT * math.log1p(sum(believed[index] for index in present))
+        named = sum(prominence[i] for i in present) / (sum(prominence.values()) + _LEAST_PROMINENCE)
+        score += _PROMINENCE_WEIGHT * (1 - 2 * named)
+    names = model.classes.names
+    disputed = [i for i in present if believed[i] < 0.5] + [i for i in absent if believed[i] > 0.5]
+    return Doubt(score, [Dispute(names[i], i in present, believed[i]) for i in disputed])
+
+
+def _by_column(cfg: CfgNode, beliefs: BeliefSet, plain: Activations) -> Tensor:
+    """(2, columns): the belief that a class is there, and that times the root of its size."""
+    logits = plain[beliefs.name]
+    if beliefs.dense:
+        options = cfg.EVIDENCE.POSTERIOR
+        presence = (options.SLOPE * (class_leads(logits) - options.MIDPOINT)).sigmoid()
+        return torch.stack([presence, presence * logits[0].softmax(dim=0).mean(dim=(1, 2)).sqrt()])
+    scores = (logits.sigmoid() if beliefs.sigmoid else logits.softmax(dim=1))[
+        :, : len(beliefs.columns)
+    ]
+    sizes = torch.ones_like(scores)
+    if beliefs.boxes and (boxes := plain[beliefs.boxes]) is not None:
+        corners = boxes.unflatten(1, (-1, 4)).clamp(0, 1)
+        sizes = (corners[..., 2:] - corners[..., :2]).clamp(min=0).prod(dim=2).sqrt()
+    # An image may have no region at all.
+    return F.pad(torch.stack([scores, scores * sizes]), (0, 0, 0, 1)).amax(dim=1)

@@ -1,0 +1,1 @@
+"""From folders of photos to folders of labels: the work behind `predict` and `energy`."""

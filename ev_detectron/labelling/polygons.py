@@ -1,0 +1,47 @@
+"""Masks as polygons, for the tools that take no RLE."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+import pycocotools.mask as mask_util
+
+# An outline may stray so far from its mask: in pixels, and as a share of its own length.
+_TOLERANCE, _TOLERANCE_SHARE = 0.75, 0.0005
+
+
+def outlines(rle: dict[str, Any]) -> list[np.ndarray]:
+    """The (points, 2) corners of each part of a mask. A slit of no width leads to each hole."""
+    left, top, width, height = mask_util.toBbox(rle).astype(int)
+    if not width:
+        return []
+    mask = mask_util.decode(rle)[top : top + height, left : left + width]
+    # OpenCV follows the centres of pixels. At twice the size, those tell which edge is meant.
+    doubled = np.ascontiguousarray(mask.repeat(2, axis=0).repeat(2, axis=1))
+    contours, (tree,) = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    rings = [_simplified((contour + 1) // 2) + np.array([left, top]) for contour in contours]
+    parts = {index: [ring] for index, ring in enumerate(rings) if tree[index, 3] < 0}
+    for ring, parent in zip(rings, tree[:, 3], strict=True):
+        if parent >= 0:
+            parts[parent].append(ring)
+    return [joined(own) for own in parts.values()]
+
+
+def joined(rings: list[np.ndarray]) -> np.ndarray:
+    """One path, which goes out from the first ring to each of the others, and back the same way."""
+    first, *others = rings
+    detours: dict[int, list[np.ndarray]] = {}
+    for ring in others:
+        gaps = np.square(first[:, None] - ring).sum(axis=2)
+        start, end = np.unravel_index(gaps.argmin(), gaps.shape)
+        detours.setdefault(int(start), []).extend([ring[end:], ring[: end + 1], first[start, None]])
+    return np.concatenate(
+        [p for i, own in enumerate(first) for p in (own[None], *detours.get(i, []))]
+    )
+
+
+def _simplified(contour: np.ndarray) -> np.ndarray:
+    length, area = cv2.arcLength(contour, closed=True), cv2.contourArea(contour)
+    # A thin part has no pixel to spare.
+    tolerance = min(max(_TOLERANCE, _TOLERANCE_SHARE * length), 0.4 * area / length)
+    return cv2.approxPolyDP(contour, tolerance, closed=True)[:, 0]
