@@ -59,7 +59,7 @@ def test_the_report_shows_what_happened_and_keeps_text_as_text(cli, image_folder
         image.save(photos / name)
     (photos / "broken.png").write_text("no")
     rows = [
-        {"image": "a.png", "text": f"a red box {MARKUP}", "tags": ["<i>sunset"]},
+        {"image": "a.png", "text": f"two red boxes {MARKUP}", "tags": ["<i>sunset"]},
         {"image": NAME, "absent": "blue box"},
         {"image": "<u>gone.png", "tags": "red box"},
     ]
@@ -72,7 +72,7 @@ def test_the_report_shows_what_happened_and_keeps_text_as_text(cli, image_folder
     disputed, _, believed = (page.locator("article").nth(row) for row in range(3))
     assert "sees blue box" in disputed.inner_text()
     assert MARKUP in believed.inner_text()
-    assert "red box → red box" in believed.inner_text()
+    assert "two red boxes → 2 \N{MULTIPLICATION SIGN} red box" in believed.inner_text()
     listed = "".join(page.locator("details").all_text_contents())
     assert all(text in listed for text in ("broken.png", "<i>sunset", "<u>gone.png", "c.png"))
     assert page.locator("b, i, u, img[onerror]").count() == 0

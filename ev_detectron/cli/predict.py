@@ -13,7 +13,7 @@ from ..engine import EvidencePredictor, launch
 from ..engine.loading import classes_before_loading
 from ..errors import InputError
 from ..evidence import Evidence
-from ..evidence.beside_images import text_file_rows
+from ..evidence.beside_images import text_files
 from ..evidence.rows import split_counts, split_tags
 from ..evidence.sources import hub_files
 from ..evidence.words import fold
@@ -87,7 +87,7 @@ def _collect(args: argparse.Namespace) -> Collection:
     )
     if not args.evidence and not for_all and comm.is_main_process():
         unused = [folder for folder in args.inputs if folder.is_dir() and hub_files(folder)]
-        unused += ["txt"] * any(text_file_rows(images[0].path))
+        unused += ["txt"] * any(text_files(images[0].path))
         sys.stderr.writelines(
             f"There seems to be evidence. To use it: --evidence {s}\n" for s in unused
         )

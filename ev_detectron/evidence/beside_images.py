@@ -1,5 +1,6 @@
 """Evidence that travels with an image: a text file beside it, or its own metadata."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,14 +16,19 @@ _MOST_TEXT_BYTES = 4 * MAX_CAPTIONS * MAX_CAPTION_CHARACTERS
 _IPTC_KEYWORDS, _IPTC_CAPTION = (2, 25), (2, 120)
 
 
+def text_files(image: Path) -> list[Path]:
+    """`a.txt` and `a.jpg.txt`, if they exist."""
+    stems, suffixes = (image.stem, image.name), (".txt", ".TXT")
+    paths = (image.with_name(stem + suffix) for stem in stems for suffix in suffixes)
+    return [path for path in paths if os.path.isfile(path)]
+
+
 def text_file_rows(image: Path) -> Iterator[Row]:
-    """A caption a line, from `a.txt` or `a.jpg.txt`."""
-    for stem in (image.stem, image.name):
-        paths = (image.with_name(stem + suffix) for suffix in (".txt", ".TXT"))
-        if path := next(filter(Path.is_file, paths), None):
-            if path.stat().st_size > _MOST_TEXT_BYTES:
-                raise InputError(f"{path} is over the limit of {_MOST_TEXT_BYTES:,} bytes.")
-            yield _row(path, decode(path.read_bytes()).splitlines(), [])
+    """A caption a line."""
+    for path in text_files(image):
+        if path.stat().st_size > _MOST_TEXT_BYTES:
+            raise InputError(f"{path} is over the limit of {_MOST_TEXT_BYTES:,} bytes.")
+        yield _row(path, decode(path.read_bytes()).splitlines(), [])
 
 
 def embedded_rows(image: Path) -> Iterator[Row]:

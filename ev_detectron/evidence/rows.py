@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,7 +70,7 @@ class Columns:
 
     def read(self, path: Path) -> Iterator[Row]:
         try:
-            for place, cells in read_records(path, lambda name: self.field(name) == "file_name"):
+            for place, cells in read_records(path, self.field):
                 try:
                     row = self._row(f"{path}, {place}", cells)
                 except InputError as error:
@@ -94,6 +94,9 @@ class Columns:
             self._met.add(field or "")
             if _is_blank(value):
                 continue
+            if field in ("extra", "evidence") and not isinstance(value := _mapping(value), dict):
+                # A column of notes.
+                field = None
             if field == "file_name":
                 names[list(self._fields).index(fold(column))] = value
             elif field:
@@ -157,11 +160,11 @@ def _mapping(value: Any) -> Any:
         return value
 
 
-_PARSERS = {
+_PARSERS: dict[str, Callable[[Any], Any]] = {
     "captions": _captions,
     "tags": split_tags,
     "absent_tags": split_tags,
     "counts": split_counts,
     "tags_exhaustive": _yes_or_no,
-    "extra": _mapping,
+    "extra": dict,
 }

@@ -15,13 +15,13 @@ from ..errors import InputError
 
 MAX_FILE_BYTES = 2_000_000_000
 # A header must be among so many lines or rows from the top.
-_HEADER_ROWS = 50
+_HEADER_ROWS, _HEADER_CHARACTERS = 50, 100_000
 _TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt")
 _JSON = (".json", ".jsonl", ".ndjson")
 
 # Where it stands in the file, and its (column, value) pairs. A table may repeat a column.
 Record = tuple[str, list[tuple[str, Any]]]
-NamesImage = Callable[[str], bool]
+FieldOf = Callable[[str], str | None]
 
 
 def decode(data: bytes) -> str:
@@ -31,10 +31,10 @@ def decode(data: bytes) -> str:
     return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
-def read_records(path: Path, names_image: NamesImage) -> Iterator[Record]:
+def read_records(path: Path, field_of: FieldOf) -> Iterator[Record]:
     """
     Args:
-        names_image: whether a column is that of the file names, by which a header is known.
+        field_of: the field that a column's name stands for, by which a header is known.
     """
     suffix = path.suffix.lower()
     if suffix not in (*_TEXT_TABLES, *_JSON, ".xlsx", ".xlsm"):
@@ -42,28 +42,32 @@ def read_records(path: Path, names_image: NamesImage) -> Iterator[Record]:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"It is over the limit of {MAX_FILE_BYTES / 1e9:g} GB.")
     if suffix in _JSON:
-        return _json_records(decode(path.read_bytes()), names_image)
+        return _json_records(decode(path.read_bytes()), field_of)
     if suffix in _TEXT_TABLES:
-        return _text_records(decode(path.read_bytes()), names_image)
-    return _workbook_records(path, names_image)
+        return _text_records(decode(path.read_bytes()), field_of)
+    return _workbook_records(path, field_of)
 
 
-def _text_records(text: str, names_image: NamesImage) -> Iterator[Record]:
+def _header_rank(cells: Sequence[str], field_of: FieldOf) -> tuple[bool, bool, bool]:
+    """How much a row looks like the header. A title may well be the word "Photo"."""
+    fields = set(filter(None, map(field_of, cells)))
+    return "file_name" in fields, len(fields) > 1, len(_filled(cells)) > 1
+
+
+def _text_records(text: str, field_of: FieldOf) -> Iterator[Record]:
     lines = io.StringIO(text, newline="").readlines()
-    # The separator is the one that splits the header best. Tags may hold any of the others.
+    # The separator is the one that splits the header. Tags may hold any of the others.
     headers = [
-        (len(cells), -start, separator)
+        (_header_rank(cells, field_of), -start, len(cells), separator)
         for start, line in enumerate(lines[:_HEADER_ROWS])
         for separator in ",;\t|"
         for cells in csv.reader(
-            [line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True
+            [line[:_HEADER_CHARACTERS]], delimiter=separator, skipinitialspace=True
         )
-        if any(map(names_image, cells))
     ]
-    if not headers:
+    if not headers or not max(headers)[0][0]:
         raise _no_header(next(filter(str.strip, lines), ""))
-    # A title may be the single word "Photo".
-    _, start, separator = max(headers, key=lambda one: (one[0] > 1, one[1], one[0]))
+    _, start, _, separator = max(headers)
     return _below_header(_text_rows(lines, -start, separator), "")
 
 
@@ -79,7 +83,7 @@ def _text_rows(lines: list[str], start: int, separator: str) -> Iterator[tuple[i
         ) from None
 
 
-def _workbook_records(path: Path, names_image: NamesImage) -> Iterator[Record]:
+def _workbook_records(path: Path, field_of: FieldOf) -> Iterator[Record]:
     """Those of every visible sheet that has a header."""
     import openpyxl
 
@@ -92,9 +96,9 @@ def _workbook_records(path: Path, names_image: NamesImage) -> Iterator[Record]:
                 sheet.reset_dimensions()
                 top = [_filled(cells) for cells in islice(sheet.values, _HEADER_ROWS)]
                 first = first or ", ".join(next(filter(None, top), []))
-                starts = [i for i, cells in enumerate(top) if any(map(names_image, cells))]
-                if starts:
-                    start, found = max(starts, key=lambda i: (len(top[i]) > 1, -i)), True
+                ranks = [_header_rank(cells, field_of) for cells in top]
+                if ranks and max(ranks)[0]:
+                    start, found = ranks.index(max(ranks)), True
                     rows = islice(enumerate(sheet.values, start=1), start, None)
                     yield from _below_header(rows, f"sheet '{sheet.title}', " * (len(sheets) > 1))
     except (BadZipFile, KeyError, ParseError) as error:
@@ -129,11 +133,11 @@ def _below_header(rows: Iterator[tuple[int, Sequence[Any]]], sheet: str) -> Iter
             yield f"{sheet}row {number}", list(zip_longest(header, cells[: len(header)]))
 
 
-def _json_records(text: str, names_image: NamesImage) -> Iterator[Record]:
+def _json_records(text: str, field_of: FieldOf) -> Iterator[Record]:
     values = list(_json_values(text))
     only = values[0][1] if len(values) == 1 else None
     if isinstance(only, dict) and not any(
-        names_image(k) and isinstance(v, str) for k, v in only.items()
+        field_of(k) == "file_name" and isinstance(v, str) for k, v in only.items()
     ):
         values = _unwrapped(only)
     elif isinstance(only, list):

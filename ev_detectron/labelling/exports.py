@@ -14,7 +14,7 @@ from ..engine import EvidencePredictor
 from ..errors import require
 from .collection import Job
 from .polygons import joined, outlines
-from .store import SUMMARY, Store
+from .store import SUMMARY, Store, within_limit
 
 PREDICTIONS_VERSION = 1
 PREDICTIONS, _YOLO_CONFIG = "predictions.json", "yolo/data.yaml"
@@ -126,7 +126,7 @@ def _yolo_files(names: Sequence[str]) -> Iterator[tuple[str, tuple[str, str]]]:
     taken: set[str] = set()
     for name in names:
         path = PurePosixPath(name)
-        stem = first = "__".join([*path.parent.parts, path.stem])
+        stem = first = within_limit("__".join([*path.parent.parts, path.stem]))
         copies = 1
         while stem.casefold() in taken:
             copies += 1

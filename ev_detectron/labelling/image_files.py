@@ -24,6 +24,7 @@ def find_images(inputs: Sequence[Path], output_dir: Path) -> tuple[list[ImageFil
     """The images in `inputs`, each named relative to its input folder, and notes on the rest."""
     found: dict[Path, str] = {}
     others: Counter[str] = Counter()
+    notes = []
     for given in inputs:
         source = Path(os.path.abspath(given))
         if not source.exists():
@@ -33,11 +34,13 @@ def find_images(inputs: Sequence[Path], output_dir: Path) -> tuple[list[ImageFil
         if not source.is_dir():
             found.setdefault(source, source.name)
         for path in sorted(_walk(source, set())) if source.is_dir() else []:
-            if (suffix := path.suffix.lower()) in _OTHER_PHOTOS:
+            if path.is_dir():
+                notes.append(f"The folder {path} may not be read.")
+            elif (suffix := path.suffix.lower()) in _OTHER_PHOTOS:
                 others[suffix] += 1
             elif suffix in IMAGE_SUFFIXES and not _is_map(path, output_dir):
                 found.setdefault(path, path.relative_to(source).as_posix())
-    notes = [
+    notes += [
         f"{n} {suffix} file(s) are not read. Convert them to JPEG." for suffix, n in others.items()
     ]
     if not found:
@@ -50,9 +53,14 @@ def find_images(inputs: Sequence[Path], output_dir: Path) -> tuple[list[ImageFil
 
 
 def _walk(folder: Path, above: set[Path], results: frozenset[Path] = frozenset()) -> list[Path]:
-    """The files under `folder`, but for hidden ones and the results of any run."""
+    """The files under `folder`, but for hidden ones and the results of any run.
+
+    A folder that may not be read stands for itself.
+    """
     if folder.resolve() in above:
         return []
+    if not os.access(folder, os.R_OK | os.X_OK):
+        return [folder]
     above, results = above | {folder.resolve()}, results | written_files(folder)
     files = []
     for path in folder.iterdir():

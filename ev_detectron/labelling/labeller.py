@@ -13,7 +13,7 @@ from ..modeling import Activations
 from .collection import Job
 from .map_folder import map_files, save_map
 from .photos import Photo
-from .store import Store
+from .store import Store, within_limit
 
 
 class Labeller:
@@ -25,7 +25,7 @@ class Labeller:
         self.presenter = PRESENTERS[model.task](model.classes, model.domains)
         self._maps = {one: map_files(one, names) for one in self.presenter.map_names}
         self._has_energy = bool(energy_paths(predictor.cfg)) and CALIBRATION_KEY in model.provenance
-        self._pictures = {name: f"pictures/{name}.jpg" for name in names}
+        self._pictures = {name: f"pictures/{within_limit(name)}.jpg" for name in names}
         # A suffix stays, so that a.jpg and a.png get a picture each, but .jpg need not be doubled.
         self._pictures |= {
             name: f"pictures/{name}"

@@ -8,6 +8,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from ..errors import InputError
+from .store import within_limit
 
 # A text chunk in each PNG, by which ours are told from a user's own labels.
 _VERSION_KEY, MAP_VERSION = "ev_detectron_format_version", 1
@@ -27,7 +28,7 @@ def map_files(folder: str, image_names: Sequence[str]) -> dict[str, str]:
     # Some file systems ignore case.
     uses = Counter(stem.casefold() for stem in stems.values())
     files = {
-        name: f"{folder}/{stem if uses[stem.casefold()] == 1 else name}.png"
+        name: f"{folder}/{within_limit(stem if uses[stem.casefold()] == 1 else name)}.png"
         for name, stem in stems.items()
     }
     for file, count in Counter(files.values()).items():

@@ -30,6 +30,14 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
+def within_limit(stem: str) -> str:
+    """A relative path whose last part leaves room for a suffix in a file system's 255 bytes."""
+    folder, slash, name = stem.rpartition("/")
+    return (
+        stem if len(os.fsencode(name)) <= 240 else f"{folder}{slash}{name[:50]}_{digest(name)[:16]}"
+    )
+
+
 def _file_digest(path: Path) -> str:
     if path.is_symlink():
         return digest(os.readlink(path))

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from .convolutions import conv2d, has_gradient, in_cpu_float32
+from .convolutions import conv2d, has_gradient
 from .roi_align import roi_align
 
 PRECISIONS = ("auto", "exact", "float32", "bfloat16")
@@ -45,22 +45,17 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def run_quickly(
-    function: Callable[..., Any],
-    modules: Sequence[nn.Module],
-    device: torch.device,
-    *inputs: Any,
-    half: bool,
-) -> Any:
-    """`function(*inputs)` with the quick kernels. Its tensors come out in float32.
+def with_quick_kernels(function: Callable[..., Any], *inputs: Any) -> Any:
+    with _QuickKernels():
+        return function(*inputs)
 
-    Args:
-        modules: those that it runs.
-        half: use bfloat16, if they all can.
-    """
-    if not (half and all(_takes_bfloat16(layer) for one in modules for layer in one.modules())):
-        with _QuickConvolutions() if device.type == "cpu" else nullcontext():
-            return function(*inputs)
+
+def in_bfloat16(
+    function: Callable[..., Any], modules: Sequence[nn.Module], device: torch.device, *inputs: Any
+) -> Any:
+    """`function(*inputs)`, under autocast if all its `modules` can. Tensors come out in float32."""
+    if not all(_takes_bfloat16(layer) for module in modules for layer in module.modules()):
+        return function(*inputs)
     imitated = device.type == "cpu" and not has_bfloat16(device)
     with (
         torch.autocast(device.type, torch.bfloat16, cache_enabled=False),
@@ -80,14 +75,16 @@ def _cast(values: Any, old: torch.dtype, new: torch.dtype) -> Any:
     return tree_map_only(Tensor, lambda one: one.to(new) if one.dtype == old else one, values)
 
 
-class _QuickConvolutions(TorchFunctionMode):
+class _QuickKernels(TorchFunctionMode):
     """Reaches every layer without a change to the model, and in this thread alone."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is F.conv2d:
             func = conv2d
         elif func is torch.ops.torchvision.roi_align and len(args[1]):
-            func = roi_align if in_cpu_float32(args[0]) and not has_gradient(args[0]) else func
+            func = (
+                roi_align if args[0].dtype == torch.float32 and not has_gradient(args[0]) else func
+            )
         return func(*args, **(kwargs or {}))
 
 

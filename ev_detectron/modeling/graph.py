@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from .arithmetic import run_quickly
+from .arithmetic import in_bfloat16, with_quick_kernels
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Stage:
         modules: the modules whose parameters it uses.
         fixed: whether it keeps its first result during gradient steps, as proposals do.
         heavy: whether it may compute with quicker kernels, and in half precision.
-        fused: what to run then, if there is a quicker way than `run`.
+        fused: what to run then, if it has a quick way of its own.
         batched: whether its inputs and outputs are tensors with a row for each image.
     """
 
@@ -119,7 +119,12 @@ class Graph:
         if stage.heavy and self.precision != "exact":
             # A gradient step can be smaller than what bfloat16 rounds away.
             half = self.precision == "bfloat16" and not stand_ins and not torch.is_grad_enabled()
-            run = partial(run_quickly, stage.fused or run, stage.modules, self.device, half=half)
+            if stage.fused:
+                run = stage.fused
+            elif self.device.type == "cpu":
+                run = partial(with_quick_kernels, run)
+            if half:
+                run = partial(in_bfloat16, run, stage.modules, self.device)
             if torch.is_grad_enabled():
                 # The quick kernels would also work out the gradients of the weights that stay.
                 own = {k: self.model.get_parameter(k).detach() for k in self._parameters[name]}

@@ -45,14 +45,17 @@ function picture(card) {
 function article(card) {
   const lines = (texts, className = "") => texts.map((text) => element("div", { className }, text));
   const signed = (value) => (value === undefined ? [] : [(value > 0 ? "+" : "") + value.toFixed(1)]);
-  const reading = (one) =>
-    `${one.words} → ${one.present ? (one.count ? `${one.count} × ` : "") : "no "}${one.class}`;
+  const reading = (one) => {
+    const meaning = `${one.present ? (one.count ? `${one.count} × ` : "") : "no "}${one.class}`;
+    return one.words.toLowerCase() === one.class ? meaning : `${one.words} → ${meaning}`;
+  };
+  const readings = [...new Set(card.readings.map(reading))];
   const dispute = (one) =>
     `${one.present ? "sees no" : "sees"} ${one.name} (${Math.round(100 * one.belief)}%)`;
   const plain = { unused: "The method has no use for this evidence.", fallback: "A step failed." };
   const facts = {
     Evidence: lines(words(card)),
-    "Read as": lines(card.readings.length ? [card.readings.map(reading).join("; ")] : []),
+    "Read as": lines(readings.length ? [readings.join("; ")] : []),
     Skipped: lines(card.skipped.length ? [card.skipped.join(", ")] : []),
     Plain: lines(card.conditioning in plain ? [plain[card.conditioning]] : []),
     Disputed: lines(card.disputed?.length ? [card.disputed.map(dispute).join("; ")] : [], "disputed"),

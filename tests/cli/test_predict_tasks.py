@@ -58,6 +58,21 @@ def test_no_label_map_replaces_another_or_a_users_own(deeplab, image_folder, tmp
     assert own.read_bytes() == content
 
 
+def test_the_longest_names_get_their_files(deeplab, image_folder, tmp_path):
+    (photos := tmp_path / "photos/trip").mkdir(parents=True)
+    for last in "ab":
+        shutil.copy(image_folder / "test_1.png", photos / f"{'é' * 125}{last}.png")
+    assert deeplab.cli("predict", photos.parent, "--output", tmp_path / "labels", "--yolo") is None
+    for folder in ("pictures/trip", "sem_seg/trip", "yolo/labels"):
+        assert len(list((tmp_path / "labels" / folder).iterdir())) == 2
+
+
+def test_a_dense_model_reports_its_energy(dense, image_folder, image, tmp_path):
+    assert dense.cli("predict", image_folder / "test_1.png", "--output", tmp_path / "maps") is None
+    (entry,) = json.loads((tmp_path / "maps/predictions.json").read_text())["images"]
+    assert entry["energy"] == round(dense.predictor().energy(image)["energy"], 4)
+
+
 def test_a_captioner_writes_caption_annotations(captioner, image_folder, tmp_path, capsys):
     arguments = [image_folder / "test_1.png", "--tags", "green box", "--exhaustive"]
     assert captioner.cli("predict", *arguments, "--output", tmp_path / "captions") is None

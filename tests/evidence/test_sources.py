@@ -31,7 +31,7 @@ FILES = {
     "b.jpg\t\tcat\r\n".encode("utf-16"),
     "semicolons.csv": "sep=;\nFile Name;CAPTION; Tags ;;\n"
     f'{NAMES[0]};"{CAPTION}";dog,dining_table;;\n;;;;\nb.jpg;;cat',
-    "titled.csv": f"Photo\nOur trip, 2026,,\n\n,,\n{CLEAN}\n,,\n",
+    "titled.csv": f"Photo,,\nPhoto, June\nOur trip, 2026,,\n\n,,\n{CLEAN}\n,,\n",
     "spaced.csv": f'filename, text, keywords\n.\\trip\\café.jpg, "{CAPTION}", dog|dining_table\n'
     "./b.jpg, N/A, cat;\n",
     "repeated.csv": f"image,tags,caption\n{NAMES[0]},dog,\nb.jpg,cat\nimage,tags,caption\n"
@@ -104,10 +104,10 @@ def test_a_workbook_is_read_from_every_visible_sheet_with_a_header(gather, tmp_p
 
 
 def test_columns_can_be_named_and_the_others_are_listed(gather):
-    content = "Bild;Motiv;tags;Ort\nb.jpg;cat;holiday;Rom\n"
+    content = "Bild;Motiv;tags;Extra\nb.jpg;cat;holiday;Rom\n"
     found = gather("e.csv", content, columns={"file_name": "bild", "tags": "MOTIV"})
     assert found.evidence == {1: Evidence(tags=["cat"])}
-    assert found.ignored_columns == ["tags", "Ort"]
+    assert found.ignored_columns == ["tags", "Extra"]
     with pytest.raises(InputError, match=r"No column is called 'Motive'\. Did you mean 'Motiv'"):
         gather("e.csv", content, columns={"file_name": "Bild", "tags": "Motive"})
 

@@ -22,10 +22,11 @@ def _confident(instances: Instances) -> Instances:
 
 
 def _counterparts(own: Instances, others: Instances) -> list[float]:
-    """For each of `own`, the best score that `others` give its class in its place."""
-    near = pairwise_iou(own.pred_boxes, others.pred_boxes) > SAME_OBJECT_IOU
-    same = near & (own.pred_classes[:, None] == others.pred_classes)
-    return F.pad(same * others.scores, (0, 1)).amax(dim=1).tolist()
+    """For each of `own`, the score of the one of `others` with its class and its place, or 0."""
+    overlaps = pairwise_iou(own.pred_boxes, others.pred_boxes)
+    overlaps *= own.pred_classes[:, None] == others.pred_classes
+    nearest = F.pad(overlaps, (1, 0), value=SAME_OBJECT_IOU).argmax(dim=1)
+    return F.pad(others.scores, (1, 0))[nearest].tolist()
 
 
 def describe_changes(

@@ -11,6 +11,11 @@ def detections(*rows):
     return Instances((100, 100), pred_boxes=Boxes(boxes), **fields)
 
 
+def test_a_weaker_neighbour_is_not_taken_for_a_lowered_detection():
+    crowd = detections((0, 0, 0.97), (0.1, 0, 0.75))
+    assert describe_changes(crowd, crowd, ["sheep"]) == []
+
+
 def test_changes_to_confident_detections_are_described():
     before = detections(
         (0, 0, 0.9), (0, 1, 0.2), (1, 0, 0.75), (2, 0, 0.8), (3, 1, 0.1), (4, 1, 0.8)
