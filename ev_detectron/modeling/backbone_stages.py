@@ -12,6 +12,8 @@ from torch.nn import functional as F
 from .fused_resnet import fused
 from .graph import Stage
 
+# In bfloat16, these would make most of the rounding error of a whole ResNet.
+_PRECISE = ("stem", "res2")
 _stage = partial(Stage, heavy=True, batched=True)
 
 
@@ -40,7 +42,7 @@ def backbone_stages(backbone: Backbone, source: str) -> list[Stage]:
         names = ["stem", *backbone.stage_names]
         parts = [backbone.stem, *backbone.stages]
         return [
-            _stage([read], name, part, [part], fused=fused(part))
+            _stage([read], name, part, [part], fused=fused(part), precise=name in _PRECISE)
             for read, name, part in zip([source, *names], names, parts, strict=False)
         ]
     # A bottom-up network that names its outputs as the pyramid does stays in one stage with it.

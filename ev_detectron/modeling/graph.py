@@ -46,6 +46,7 @@ class Stage:
         modules: the modules whose parameters it uses.
         fixed: whether it keeps its first result during gradient steps, as proposals do.
         heavy: whether it may compute with quicker kernels, and in half precision.
+        precise: whether it keeps to float32 all the same.
         fused: what to run then, if it has a quick way of its own.
         batched: whether its inputs and outputs are tensors with a row for each image.
     """
@@ -56,6 +57,7 @@ class Stage:
     modules: Sequence[nn.Module] = ()
     fixed: bool = False
     heavy: bool = False
+    precise: bool = False
     fused: Callable[..., Any] | None = None
     batched: bool = False
 
@@ -118,12 +120,12 @@ class Graph:
         run = stage.run
         if stage.heavy and self.precision != "exact":
             # A gradient step can be smaller than what bfloat16 rounds away.
-            half = self.precision == "bfloat16" and not stand_ins and not torch.is_grad_enabled()
+            precise = stage.precise or stand_ins or torch.is_grad_enabled()
             if stage.fused:
                 run = stage.fused
             elif self.device.type == "cpu":
                 run = partial(with_quick_kernels, run)
-            if half:
+            if self.precision == "bfloat16" and not precise:
                 run = partial(in_bfloat16, run, stage.modules, self.device)
             if torch.is_grad_enabled():
                 # The quick kernels would also work out the gradients of the weights that stay.
