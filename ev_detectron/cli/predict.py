@@ -36,10 +36,14 @@ _STATUS_TEXT = {
 
 def run(args: argparse.Namespace) -> None:
     cfg = config_from(args)
-    launch(_run_process, args=(cfg, args), device=cfg.MODEL.DEVICE)
+    # The processes part in good order first.
+    complaints: list[str] = []
+    launch(_run_process, args=(cfg, args, complaints), device=cfg.MODEL.DEVICE)
+    if complaints:
+        raise InputError(*complaints)
 
 
-def _run_process(cfg: CfgNode, args: argparse.Namespace) -> None:
+def _run_process(cfg: CfgNode, args: argparse.Namespace, complaints: list[str]) -> None:
     collection, main = _collect(args), comm.is_main_process()
     # These methods read a caption by the classes that it names. A head may read any word.
     methods = {name.strip() for name in cfg.EVIDENCE.METHOD.split("+")}
@@ -67,8 +71,9 @@ def _run_process(cfg: CfgNode, args: argparse.Namespace) -> None:
             store.scratch_file(SUMMARY, REPORT).write_bytes(page)
             store.replace_summary([REPORT, *files])
             _describe(labelling, failed, args, each=len(jobs) <= _MOST_IMAGES_DESCRIBED)
+    labelling.wait()
     if failed and main:
-        raise InputError(f"{len(failed)} of {len(jobs)} images could not be read.")
+        complaints.append(f"{len(failed)} of {len(jobs)} images could not be read.")
 
 
 def _collect(args: argparse.Namespace) -> Collection:

@@ -89,10 +89,10 @@ def _read_pixels(path: str, size: tuple[int, int]) -> Tensor:
 def encode_domain(name: str, values: Tensor) -> Image.Image:
     """One image's (C, H, W) values, as a PNG that `read_domain` reads by default."""
     scale, offset = get_domain(name).encoding
-    pixels = (values * scale + offset).round().permute(1, 2, 0).cpu().numpy()
+    pixels = (values * scale).add_(offset).round_().permute(1, 2, 0)
     if len(values) == 1:
-        return Image.fromarray(pixels[..., 0].clip(0, 65535).astype(np.uint16))
+        return Image.fromarray(pixels[..., 0].clamp_(0, 65535).cpu().numpy().astype(np.uint16))
     if len(values) > 3:
         raise InputError(f"A PNG cannot hold the {len(values)} channels of '{name}'.")
-    pixels = np.pad(pixels, ((0, 0), (0, 0), (0, 3 - len(values))))
-    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+    channels = pixels.clamp_(0, 255).byte().cpu().numpy()
+    return Image.fromarray(np.pad(channels, ((0, 0), (0, 0), (0, 3 - len(values)))))

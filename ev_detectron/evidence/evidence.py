@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import InputError, suggestion
 
-MAX_CAPTION_CHARACTERS = 2000
+MAX_CAPTION_CHARACTERS = 10_000
 MAX_CAPTIONS = 100
 
 
@@ -41,7 +41,9 @@ class Evidence:
         if len(self.captions) > MAX_CAPTIONS:
             raise InputError(f"'captions' holds more than the limit of {MAX_CAPTIONS}.")
         if any(len(caption) > MAX_CAPTION_CHARACTERS for caption in self.captions):
-            raise InputError(f"A caption is over the limit of {MAX_CAPTION_CHARACTERS} characters.")
+            raise InputError(
+                f"A caption is over the limit of {MAX_CAPTION_CHARACTERS:,} characters."
+            )
 
     def __bool__(self) -> bool:
         return bool(self.to_dict())

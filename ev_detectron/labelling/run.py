@@ -48,6 +48,7 @@ class Run:
         self._setup = _setup_digest(predictor)
         self._keys = {job.image.name: _job_digest(job) for job in jobs}
         self.pending = list(self._keys)
+        self._group: Any = None
 
     def plan(self, summary_files: Sequence[str], *, overwrite: bool) -> None:
         """Keep what an earlier run did alike, and clear the way for the rest.
@@ -88,10 +89,8 @@ class Run:
 
     def work(self, on_error: Callable[[ImageFile, InputError], None]) -> dict[str, str]:
         """Label this process's share. Returns the images that no process could read, and why."""
-        group = None
         if comm.get_world_size() > 1:
-            group = distributed.new_group(backend="gloo", timeout=_PATIENCE)
-            self._join(group)
+            self._join()
         share = set(self.pending[comm.get_rank() :: comm.get_world_size()])
         jobs = {job.image: job for job in self._jobs if job.image.name in share}
         failed = {}
@@ -107,11 +106,19 @@ class Run:
             content = self.labeller.label(jobs[photo.file], photo, encoded)
             fields = {"setup": self._setup, "key": self._keys[name]}
             self._store.commit(name, self.labeller.files(name), content, **fields)
-        return dict(sorted(pair for own in comm.all_gather(failed, group) for pair in own.items()))
+        return dict(sorted(pair for own in self._gather(failed) for pair in own.items()))
 
-    def _join(self, group: Any) -> None:
+    def wait(self) -> None:
+        """For every process, however long the main one takes to sum up."""
+        self._gather(None)
+
+    def _gather(self, value: Any) -> list[Any]:
+        return comm.all_gather(value, self._group)
+
+    def _join(self) -> None:
+        self._group = distributed.new_group(backend="gloo", timeout=_PATIENCE)
         own = self._setup, list(self._keys), self.pending, self._keys
-        setup, names, self.pending, self._keys = comm.all_gather(own, group)[0]
+        setup, names, self.pending, self._keys = self._gather(own)[0]
         if (setup, names) != own[:2] or not self._store.is_open():
             raise InputError(
                 "All processes need the same model, settings, kind of hardware and images, and an "

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 _PRESENCE_CELLS = 4
 # All the logits of a large photo would take gigabytes, so they are resized this many at a time.
-_RESIZED_VALUES = 50_000_000
+_RESIZED_VALUES = 8_000_000
 
 
 def pixel_presence(logits: Tensor, *, own_gradient: bool) -> Tensor:
@@ -64,15 +64,19 @@ def logits_at_output_size(inputs: list[dict], scores: list[dict]) -> list[dict]:
 
 def labels_at(logits: Tensor, height: int, width: int) -> Tensor:
     """The class of each pixel at this size."""
-    chunk = max(1, _RESIZED_VALUES // (height * width))
-    for start in range(0, len(logits), chunk):
-        part = _channels_last(logits[start : start + chunk])
-        values, indices = F.interpolate(part, (height, width), mode="bilinear")[0].max(dim=0)
-        if start == 0:
-            best, labels = values, indices
-        else:
-            labels = torch.where(values > best, start + indices, labels)
-            best = best.maximum(values)
+    rows = max(1, _RESIZED_VALUES // (len(logits) * width))
+    if rows >= height:
+        resized = F.interpolate(_channels_last(logits), (height, width), mode="bilinear")
+        return resized[0].max(dim=0).indices
+    labels, last = logits.new_empty(height, width, dtype=torch.long), logits.shape[1] - 1
+    places = ((torch.arange(height) + 0.5) * ((last + 1) / height) - 0.5).clamp(min=0)
+    for strip, own in zip(labels.split(rows), places.split(rows), strict=True):
+        top, bottom = int(own[0]), min(int(own[-1]) + 1, last)
+        part, size = _channels_last(logits[:, top : bottom + 1]), (bottom + 1 - top, width)
+        wide = F.interpolate(part, size, mode="bilinear")[0].permute(1, 2, 0)
+        own = own.to(logits.device) - top
+        above, below = wide[own.long()], wide[(own.long() + 1).clamp(max=bottom - top)]
+        strip.copy_(above.lerp_(below, own.frac()[:, None, None]).max(dim=2).indices)
     return labels
 
 

@@ -61,7 +61,7 @@ def test_a_bare_string_is_one_item_and_blanks_are_nothing():
         ({"counts": {"dog": -1}}, "'counts' must map"),
         ({"counts": {"dog": 1.5}}, "'counts' must map"),
         ({"extra": "indoor"}, "'extra' must map"),
-        ({"captions": ["a" * 2001]}, "limit of 2000"),
+        ({"captions": ["a" * 10_001]}, "limit of 10,000"),
         ({"captions": ["a"] * 101}, "limit of 100"),
     ],
 )

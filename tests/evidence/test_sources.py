@@ -211,7 +211,11 @@ FIRST = '{"file_name": "b.jpg", "counts": {"dog": 2}}\n'
         ("e.csv", "b.jpg,dog\n", "It begins: 'b.jpg,dog'"),
         ("e.csv", "image,tags\n\nb.jpg,dog,cat\n", "e.csv, row 3 has 'cat' past the last column"),
         ("e.csv", 'image,text\nb.jpg,"a dog\nc.jpg,a cat\n', "Row 2 has a stray quotation mark"),
-        ("e.csv", f"image,text\nb.jpg,{'a' * 2001}", "row 2: A caption is over the limit of 2000"),
+        (
+            "e.csv",
+            f"image,text\nb.jpg,{'a' * 10_001}",
+            "row 2: A caption is over the limit of 10,000",
+        ),
         (
             "e.csv",
             "image,exhaustive\nb.jpg,maybe",
