@@ -83,7 +83,7 @@ def test_evidence_moves_what_it_names_and_a_wrong_tag_does_no_harm(ready):
 def test_the_demo_prints_a_change_and_draws_it(tmp_path):
     done = run_python(REPO / "tools/demo.py", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert "added bench" in done.stdout
+    assert " bench: 0." in done.stdout
     with Image.open(tmp_path / "output/demo/pictures/garage.png.jpg") as picture:
         assert picture.width > 2 * picture.height
 

@@ -93,19 +93,22 @@ class Run:
             self._join()
         share = set(self.pending[comm.get_rank() :: comm.get_world_size()])
         jobs = {job.image: job for job in self._jobs if job.image.name in share}
-        failed = {}
+        failed, quiet = {}, len(jobs) < 2 or not comm.is_main_process()
+        progress = tqdm(total=len(jobs), unit="image", disable=quiet)
 
         def note(image: ImageFile, error: InputError) -> None:
             failed[image.name] = str(error)
             on_error(image, error)
+            progress.update()
 
-        quiet = len(jobs) < 2 or not comm.is_main_process()
-        files, previews = tqdm(jobs, unit="image", disable=quiet), self.labeller.pictures
-        for photo, encoded in encode_photos(self._predictor, files, note, previews=previews):
-            name = photo.file.name
-            content = self.labeller.label(jobs[photo.file], photo, encoded)
-            fields = {"setup": self._setup, "key": self._keys[name]}
-            self._store.commit(name, self.labeller.files(name), content, **fields)
+        photos = encode_photos(self._predictor, jobs, note, previews=self.labeller.pictures)
+        with progress:
+            for photo, encoded in photos:
+                name = photo.file.name
+                content = self.labeller.label(jobs[photo.file], photo, encoded)
+                fields = {"setup": self._setup, "key": self._keys[name]}
+                self._store.commit(name, self.labeller.files(name), content, **fields)
+                progress.update()
         return dict(sorted(pair for own in self._gather(failed) for pair in own.items()))
 
     def wait(self) -> None:

@@ -51,7 +51,7 @@ function article(card) {
   };
   const readings = [...new Set(card.readings.map(reading))];
   const dispute = (one) =>
-    `${one.present ? "sees no" : "sees"} ${one.name} (${Math.round(100 * one.belief)}%)`;
+    `${one.present ? "doubts" : "sees"} ${one.name} (${Math.round(100 * one.belief)}%)`;
   const plain = { unused: "The method has no use for this evidence.", fallback: "A step failed." };
   const facts = {
     Evidence: lines(words(card)),
