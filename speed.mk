@@ -1,6 +1,7 @@
 # The figures of docs/speed.md. Run the benchmarks one at a time, on an idle machine.
 BENCHMARK = $(BIN)/python tools/benchmark.py
 READY_WITH_TAGS = detr-coco mrcnn-coco deeplab-voc deeplab-nyu sat-coco
+SMALL = INPUT.MIN_SIZE_TEST 96 MODEL.RPN.POST_NMS_TOPK_TEST 30 TEST.DETECTIONS_PER_IMAGE 10
 PRECISION ?= bfloat16
 
 .PHONY: speed speed-full-size speed-ready speed-training speed-scaling precision
@@ -21,7 +22,8 @@ speed-training: env
 	$(BENCHMARK) training --config-file configs/cpu/dense_nyu_consistent.yaml
 
 speed-scaling: env
-	$(BENCHMARK) scaling --model mrcnn-coco --no-pictures INPUT.MIN_SIZE_TEST 128 TEST.DETECTIONS_PER_IMAGE 20
+	$(BENCHMARK) scaling --model mrcnn-coco --no-pictures --images 450,4500,10000 --opts $(SMALL) $(OPTS)
+	$(BENCHMARK) scaling --model detr-coco --images 50,250 $(OPTS)
 
 precision: $(READY_WITH_TAGS:%=precision-%) precision-dense-nyu
 
