@@ -11,6 +11,8 @@ speed: speed-full-size speed-ready speed-training speed-scaling
 speed-full-size: env
 	$(BENCHMARK) inference --config-file configs/benchmark/mrcnn_R50_FPN.yaml --random-weights --images 5
 	$(BENCHMARK) inference --config-file configs/benchmark/deeplabv3plus_R101.yaml --random-weights --images 9
+	$(BENCHMARK) inference --config-file configs/benchmark/deeplabv3plus_R101.yaml --random-weights --images 30 \
+		--only stock,none,posterior
 
 speed-ready: $(READY_WITH_TAGS:%=speed-%) env
 	$(BENCHMARK) inference --model dense-nyu

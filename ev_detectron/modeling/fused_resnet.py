@@ -16,7 +16,7 @@ from torch.nn import functional as F
 
 from .convolutions import conv2d, has_gradient, in_cpu_float32
 
-_NORMS = (FrozenBatchNorm2d, NaiveSyncBatchNorm, nn.BatchNorm2d, nn.SyncBatchNorm)
+_BATCH_NORMS = (NaiveSyncBatchNorm, nn.BatchNorm2d, nn.SyncBatchNorm)
 _BLOCKS = (BasicBlock, BottleneckBlock)
 _STEMS = (BasicStem, DeepLabStem)
 
@@ -48,9 +48,13 @@ def _can_fuse(module: nn.Module) -> bool:
         return False
     if type(module) is Conv2d:
         return module.activation is None and module.norm is not None
-    if isinstance(module, nn.modules.batchnorm._BatchNorm):
-        return type(module) in _NORMS and module.affine and module.track_running_stats
-    return type(module) in (*_STEMS, *_BLOCKS, FrozenBatchNorm2d, nn.Sequential)
+    return type(module) in (*_STEMS, *_BLOCKS, nn.Sequential) or is_plain_norm(module)
+
+
+def is_plain_norm(module: Any) -> bool:
+    """Whether it only scales and shifts each channel, in eval mode."""
+    batch_norm = type(module) in _BATCH_NORMS and module.affine and module.track_running_stats
+    return batch_norm or type(module) is FrozenBatchNorm2d
 
 
 def _main_path(block: nn.Module) -> list[Conv2d]:

@@ -124,7 +124,7 @@ class Graph:
             if stage.fused:
                 run = stage.fused
             elif self.device.type == "cpu":
-                run = partial(with_quick_kernels, run)
+                run = partial(with_quick_kernels, run, stage.modules)
             if self.precision == "bfloat16" and not precise:
                 run = partial(in_bfloat16, run, stage.modules, self.device)
             if torch.is_grad_enabled():

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 # The transforms pay from so many weights for each tap, and so many cells for each channel.
 _LEAST_WEIGHTS, _LEAST_CELLS = 128 * 128, 3
 # So many tiles times channels at a time stay in the processor's cache.
-_CHUNK = 70_000
+_CHUNK = 40_000
 _OF_TILE = [
     [4, 0, -5, 0, 1, 0],
     [0, -4, -4, 1, 1, 0],
