@@ -20,6 +20,16 @@ class Job:
     evidence: Evidence
     skipped: list[str]
 
+    @property
+    def lines(self) -> list[str]:
+        """The evidence in words: each caption, and then all the rest."""
+        evidence = self.evidence
+        rest = [*evidence.tags, *(f"no {name}" for name in evidence.absent_tags)]
+        rest += [f"{count} {name}" for name, count in evidence.counts.items()]
+        rest += ["nothing else"] * evidence.tags_exhaustive
+        rest += [f"{key}: {value}" for key, value in evidence.extra.items()]
+        return [*(f'"{caption}"' for caption in evidence.captions), *[", ".join(rest)] * bool(rest)]
+
 
 class Collection:
     def __init__(

@@ -8,7 +8,6 @@ from ..engine import EvidencePredictor
 from ..evaluation import PRESENTERS
 from ..evaluation.pictures import draw_panels
 from ..evaluation.tasks.instance_changes import CONFIDENT_SCORE
-from ..evidence import Evidence
 from ..modeling import Activations
 from .collection import Job
 from .map_folder import map_files, save_map
@@ -61,7 +60,9 @@ class Labeller:
         if self._has_energy:
             entry["energy"] = round(self._predictor.energy(encoded)["energy"], 4)
         if self.pictures:
-            panels = presenter.panels(photo.preview, before, after, summarize(job.evidence))
+            panels = presenter.panels(
+                photo.preview, before, after, ", ".join(job.lines) or "no evidence"
+            )
             draft = self._store.scratch_file(name, self._pictures[name])
             draw_panels(panels).save(draft, format="JPEG", quality=90)
             sliding = [title.partition(":")[0] for title, _ in panels] == ["before", "after"]
@@ -78,12 +79,3 @@ class Labeller:
         least = CONFIDENT_SCORE if model.task == "instances" else -1
         scored = (one for one in annotations if one.get("score", -1) > least)
         return sorted({names[one["category_id"]] for one in scored})
-
-
-def summarize(evidence: Evidence) -> str:
-    parts = [f'"{caption}"' for caption in evidence.captions]
-    parts += [*evidence.tags, *(f"no {name}" for name in evidence.absent_tags)]
-    parts += [f"{count} {name}" for name, count in evidence.counts.items()]
-    parts += ["nothing else"] * evidence.tags_exhaustive
-    parts += [f"{key}: {value}" for key, value in evidence.extra.items()]
-    return ", ".join(parts) or "no evidence"

@@ -56,7 +56,7 @@ def _card(job: Job, content: dict[str, Any]) -> dict[str, Any]:
         key: image[key] for key in image.keys() & {"conditioning", "readings", "doubt", "energy"}
     }
     card |= {**review, "name": job.image.name, "skipped": job.skipped}
-    card["evidence"] = job.evidence.to_dict()
+    card["evidence"] = job.lines
     card["caption"] = next(
         (one["caption"] for one in content["annotations"] if "caption" in one), None
     )

@@ -12,18 +12,6 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-function words(card) {
-  const { captions = [], tags = [], absent_tags = [], counts = {}, extra = {} } = card.evidence;
-  const listed = [
-    ...tags,
-    ...absent_tags.map((name) => `no ${name}`),
-    ...Object.entries(counts).map(([name, count]) => `${count} ${name}`),
-    ...(card.evidence.tags_exhaustive ? ["nothing else"] : []),
-    ...Object.entries(extra).map(([key, value]) => `${key}: ${JSON.stringify(value)}`),
-  ];
-  return [...captions.map((text) => `“${text}”`), ...(listed.length ? [listed.join(", ")] : [])];
-}
-
 function picture(card) {
   if (!card.picture) return "";
   const image = () => element("img", { src: card.picture, alt: "", loading: "lazy" });
@@ -54,7 +42,7 @@ function article(card) {
     `${one.present ? "doubts" : "sees"} ${one.name} (${Math.round(100 * one.belief)}%)`;
   const plain = { unused: "The method has no use for this evidence.", fallback: "A step failed." };
   const facts = {
-    Evidence: lines(words(card)),
+    Evidence: lines(card.evidence),
     "Read as": lines(readings.length ? [readings.join("; ")] : []),
     Skipped: lines(card.skipped.length ? [card.skipped.join(", ")] : []),
     Plain: lines(card.conditioning in plain ? [plain[card.conditioning]] : []),
@@ -100,7 +88,7 @@ function filter() {
 const byName = new Intl.Collator(undefined, { numeric: true }).compare;
 const counts = new Map();
 for (const card of cards) {
-  card.text = [card.name, ...words(card), ...card.skipped].join("\n").toLowerCase();
+  card.text = [card.name, ...card.evidence, ...card.skipped].join("\n").toLowerCase();
   card.classes = new Set([
     ...card.found,
     ...card.changes.flatMap((one) => one.classes),
