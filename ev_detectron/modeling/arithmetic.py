@@ -101,7 +101,7 @@ class _QuickKernels(TorchFunctionMode):
             return _normalized_in_place(*args, **kwargs)
         if func is F.relu and args[0] is self._fresh:
             self._fresh = None
-            return args[0].relu_()
+            return F.relu_(*args)
         if func is torch.ops.torchvision.roi_align and len(args[1]):
             func = (
                 roi_align if args[0].dtype == torch.float32 and not has_gradient(args[0]) else func

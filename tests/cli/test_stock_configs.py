@@ -107,7 +107,8 @@ def test_the_predictor_stands_in_for_the_default_one(image_folder, tmp_path):
     image = read_image(str(image_folder / "test_1.png"), "BGR")
     ours, theirs = (make(cfg)(image)["instances"] for make in (EvidencePredictor, DefaultPredictor))
     assert len(ours) > 0
-    torch.testing.assert_close(ours.scores, theirs.scores)
+    # A stock config gets bfloat16 where the hardware has it.
+    torch.testing.assert_close(ours.scores, theirs.scores, atol=2e-3, rtol=0)
 
 
 def test_a_project_with_its_own_architecture_and_keys_is_imported(tiny_config, tmp_path):

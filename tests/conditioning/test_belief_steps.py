@@ -36,7 +36,7 @@ def test_the_loss_over_pixels_is_on_the_best_cells_and_the_allowed_mass():
 
 
 def scores(model, evidence, method, *opts):
-    wrapped = with_evidence(model, NAMES, method=method, opts=opts)
+    wrapped = with_evidence(model, NAMES, method=method, precision="float32", opts=opts)
     return wrapped(stock_inputs(evidence=evidence))[0]["instances"].scores
 
 

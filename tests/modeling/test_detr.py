@@ -9,7 +9,8 @@ from ev_detectron import EvidencePredictor, EvidenceTrainer, load_config
 
 
 def test_logits_and_boxes_are_those_of_transformers():
-    predictor = EvidencePredictor.from_model("detr-coco", opts=["INPUT.MIN_SIZE_TEST", 224])
+    opts = ["INPUT.MIN_SIZE_TEST", 224, "EVIDENCE.PRECISION", "float32"]
+    predictor = EvidencePredictor.from_model("detr-coco", opts=opts)
     ours = predictor.encode(data.astronaut()[:256, :, ::-1])
     with torch.no_grad():
         reference = DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50").eval()

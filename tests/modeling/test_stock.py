@@ -77,7 +77,7 @@ def test_every_method_acts_without_a_head_and_leaves_the_model_alone(kind, metho
     model = stock_model(kind)
     before, state = plain(model), state_of(model)
     model.train()
-    after = conditioned(model, {"absent_tags": ["cat"]}, precision="auto", method=method)
+    after = conditioned(model, {"absent_tags": ["cat"]}, precision="float32", method=method)
     assert after["conditioning"] == "conditioned"
     assert belief(after, 1) < 0.98 * belief(before, 1)
     assert same_state(state_of(model), state)
