@@ -25,6 +25,7 @@ speed-training: env
 
 speed-scaling: env
 	$(BENCHMARK) scaling --model mrcnn-coco --no-pictures --images 450,4500,10000 --opts $(SMALL) $(OPTS)
+	$(BENCHMARK) scaling --model mrcnn-coco --images 150,750 --opts $(SMALL) $(OPTS)
 	$(BENCHMARK) scaling --model detr-coco --images 20,100 $(OPTS)
 
 precision: $(READY_WITH_TAGS:%=precision-%) precision-dense-nyu
