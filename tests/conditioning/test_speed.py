@@ -27,12 +27,15 @@ def test_auto_is_bfloat16_just_where_the_hardware_has_it(predictor, image, monke
 @pytest.mark.parametrize("method", ["posterior", "weights", "latent"])
 def test_evidence_has_the_same_effect_in_bfloat16(predictor, image, method, device):
     evidence = Evidence(captions=["a picture of blue box"], tags=["blue box"])
-    half, exact = (
-        predictor("EVIDENCE.METHOD", method, "EVIDENCE.PRECISION", one, "MODEL.DEVICE", device)(
-            image, evidence
-        )
+    runs = [
+        predictor("EVIDENCE.METHOD", method, "EVIDENCE.PRECISION", one, "MODEL.DEVICE", device)
         for one in ("bfloat16", "exact")
-    )
+    ]
+    # Rounding can change which proposal survives NMS, and the scores would then be of two boxes.
+    proposals = runs[1].encode(image)["proposals"]
+    for run in runs:
+        run.model._propose = lambda *_: proposals
+    half, exact = (run(image, evidence) for run in runs)
     assert half["conditioning"] == "conditioned"
     torch.testing.assert_close(
         half["instances"].scores[0], exact["instances"].scores[0], atol=0.05, rtol=0
