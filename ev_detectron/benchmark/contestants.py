@@ -12,7 +12,7 @@ from ..conditioning import ConditionedModel, WeightsMethod
 from ..conditioning.method import usable_methods
 from ..config import without_crop
 from ..engine import EvidencePredictor
-from ..engine.config_files import override
+from ..engine.config_files import overridden
 from ..evidence import Evidence
 from ..modeling import EvidenceModel, adapt
 from .naive import naive_conditioning
@@ -44,7 +44,7 @@ def contestants(predictor: EvidencePredictor) -> Iterator[Contestant]:
 
     def ours(name: str, precision: str, method: str, model: EvidenceModel = model) -> Contestant:
         settings = {"EVIDENCE.PRECISION": precision, **(_TWO_STEPS if name == TWO_STEPS else {})}
-        conditioned = ConditionedModel(_with(cfg, settings), model, method)
+        conditioned = ConditionedModel(overridden(cfg, settings), model, method)
         prepare = _on_encoded if name == ENCODED else _from_image
         return Contestant(name, precision, partial(prepare, predictor, conditioned))
 
@@ -73,13 +73,6 @@ def default_name(predictor: EvidencePredictor) -> str:
     return method if method == PLAIN else f"{method} (default)"
 
 
-def _with(cfg: CfgNode, settings: dict[str, Any]) -> CfgNode:
-    cfg = cfg.clone()
-    cfg.defrost()
-    override(cfg, settings)
-    return cfg
-
-
 def _stock_predictor(cfg: CfgNode, model: EvidenceModel) -> DefaultPredictor:
     """On Detectron2's own architecture, where ours extends one."""
     name = cfg.MODEL.META_ARCHITECTURE
@@ -87,7 +80,7 @@ def _stock_predictor(cfg: CfgNode, model: EvidenceModel) -> DefaultPredictor:
         "MODEL.META_ARCHITECTURE": _STOCK_ARCHITECTURES.get(name, name),
         "MODEL.WEIGHTS": "",
     }
-    stock = DefaultPredictor(without_crop(_with(cfg, settings)))
+    stock = DefaultPredictor(without_crop(overridden(cfg, settings)))
     own = model.network.state_dict()
     stock.model.load_state_dict({key: own[key] for key in stock.model.state_dict()})
     return stock
@@ -108,7 +101,7 @@ def _on_encoded(
 
 
 def _naive(predictor: EvidencePredictor) -> Callable[[np.ndarray, Evidence], Call]:
-    cfg, model = _with(predictor.cfg, _TWO_STEPS), predictor.model
+    cfg, model = overridden(predictor.cfg, _TWO_STEPS), predictor.model
     condition = partial(
         naive_conditioning,
         options=cfg.EVIDENCE.WEIGHTS,

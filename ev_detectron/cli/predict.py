@@ -48,7 +48,7 @@ def _run_process(cfg: CfgNode, args: argparse.Namespace, complaints: list[str]) 
     # These methods read a caption by the classes that it names. A head may read any word.
     methods = {name.strip() for name in cfg.EVIDENCE.METHOD.split("+")}
     any_caption = not methods <= {"auto", "none", "prune", "posterior"}
-    if classes := classes_before_loading(cfg):
+    if args.evidence and (classes := classes_before_loading(cfg)):
         collection.jobs(classes, reads_any_caption=any_caption)
     predictor = EvidencePredictor(cfg)
     jobs, words = collection.jobs(predictor.model.classes, reads_any_caption=any_caption)

@@ -105,6 +105,11 @@ def with_conditioning_settings(cfg: CfgNode, settings: Mapping[str, Any]) -> Cfg
             raise InputError(
                 f"{key} is not a conditioning setting: {', '.join(_CONDITIONING_KEYS)}"
             )
+    return overridden(cfg, settings)
+
+
+def overridden(cfg: CfgNode, settings: Mapping[str, Any]) -> CfgNode:
+    """A copy of `cfg` with those dotted keys set."""
     cfg = cfg.clone()
     cfg.defrost()
     override(cfg, settings)

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from .convolutions import conv2d, has_gradient, in_cpu_float32
-from .fused_resnet import is_plain_norm
+from .fused_resnet import is_plain_norm, norm_affine
 from .roi_align import roi_align
 
 PRECISIONS = ("auto", "exact", "float32", "bfloat16")
@@ -112,8 +112,8 @@ class _QuickKernels(TorchFunctionMode):
 def _normalized_in_place(
     x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, eps: float, **_: Any
 ) -> Tensor:
-    scale = (weight * (variance + eps).rsqrt())[:, None, None]
-    return torch.addcmul(bias[:, None, None] - mean[:, None, None] * scale, x, scale, out=x)
+    scale, shift = norm_affine(mean, variance, weight, bias, eps)
+    return torch.addcmul(shift[:, None, None], x, scale[:, None, None], out=x)
 
 
 class _PreciseOutputs(TorchFunctionMode):

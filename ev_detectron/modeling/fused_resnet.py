@@ -96,6 +96,13 @@ def _is_free(*operands: Tensor) -> bool:
 def _affine(conv: Conv2d) -> tuple[Tensor, Tensor]:
     """What its bias and norm do to each channel: a scale, and then a shift."""
     norm = conv.norm
-    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
     mean = norm.running_mean if conv.bias is None else norm.running_mean - conv.bias
-    return scale, norm.bias - mean * scale
+    return norm_affine(mean, norm.running_var, norm.weight, norm.bias, norm.eps)
+
+
+def norm_affine(
+    mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, eps: float
+) -> tuple[Tensor, Tensor]:
+    """A batch norm in eval mode, as a scale and a shift for each channel."""
+    scale = weight * (variance + eps).rsqrt()
+    return scale, bias - mean * scale
