@@ -25,11 +25,10 @@ setup(
     include_package_data=False,
     # Detectron2 is not on PyPI. It comes from environment.yml, and brings PyTorch with it.
     install_requires=[
-        # For its UnicodeDammit, which decodes text files.
-        "beautifulsoup4>=4.10",
         # Pillow reads XMP with it.
         "defusedxml",
         "filelock",
+        "ftfy>=6.1",
         "huggingface_hub>=0.23",
         "jinja2>=3.0",
         "lemminflect>=0.2.3",

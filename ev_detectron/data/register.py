@@ -65,10 +65,8 @@ def _with_evidence(
         found = gather_evidence([source], paths, names, columns)
         for row, evidence in found.evidence.items():
             merge_evidence(records[row], evidence, found.places[row])
-        if found.ignored_columns:
-            logger.warning(
-                f"Not read in {source}: the column(s) {', '.join(found.ignored_columns)}."
-            )
+        for note in found.notes():
+            logger.warning(f"{source}: {note}")
         return records
 
     files, matched = FileIndex(paths, names), 0

@@ -81,6 +81,9 @@ class ClassNames:
         return replace(self, names=[*self.names, *names], category_ids=ids)
 
     def meaning(self, words: str) -> Meaning | None:
+        # Look-up ignores hyphens, but "-dog" is a common way to write "no dog".
+        if re.match(r"-\w", words) and words not in self.names:
+            return None
         if found := self._by_folded.get(fold(words)):
             return Meaning([index for index in found if self.names[index] == words] or found)
         return self._meanings.get(singular(words))

@@ -1,5 +1,6 @@
 """What is known about one image, besides its pixels."""
 
+import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -8,6 +9,7 @@ from ..errors import InputError, suggestion
 
 MAX_CAPTION_CHARACTERS = 10_000
 MAX_CAPTIONS = 100
+MAX_COUNT = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,11 @@ class Evidence:
 
     def __bool__(self) -> bool:
         return bool(self.to_dict())
+
+    @property
+    def has_present_tags(self) -> bool:
+        """Whether a tag or a count says that some class is there."""
+        return bool(self.tags) or any(self.counts.values())
 
     @classmethod
     def parse(cls, value: "Evidence | Mapping[str, Any] | None") -> "Evidence":
@@ -96,12 +103,15 @@ def _texts(name: str, value: Any) -> list[str]:
 
 
 def _counts(value: Any) -> dict[str, int]:
-    error = InputError(f"'counts' must map class names to whole numbers from 0: {value!r}.")
+    error = InputError(
+        f"'counts' must map class names to whole numbers from 0 to {MAX_COUNT:,}: "
+        f"{reprlib.repr(value)}."
+    )
     try:
         counts = {name.strip(): float(count) for name, count in value.items()}
-    except (AttributeError, TypeError, ValueError):
+    except (AttributeError, OverflowError, TypeError, ValueError):
         raise error from None
-    if not all(count >= 0 and count.is_integer() for count in counts.values()):
+    if not all(0 <= count <= MAX_COUNT and count.is_integer() for count in counts.values()):
         raise error
     return {name: int(count) for name, count in counts.items()}
 

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 from ..errors import InputError
 
@@ -38,20 +39,23 @@ class FileIndex:
                 self._stems[posixpath.splitext(ending)[0]].append(index)
             self._with_folder["/".join(parts[-2 - name.count("/") :])].append(index)
 
+    def count(self, name: str) -> int:
+        """How many of the paths end in `name`."""
+        return len(self._endings.get(normalize_file_name(name).casefold(), []))
+
     def find(self, name: str, beside: str | os.PathLike[str] | None = None) -> int | None:
         """
         Args:
             name: an image's name, or any ending of its path, with or without the suffix. Or its
                 path on another machine, where the input folder had the same name.
-            beside: the folder of the file that the row is in, which it may be relative to.
+            beside: the folder of the file that the row is in, which is tried first.
         """
         name = normalize_file_name(name)
-        if name in self._exact:
-            return self._exact[name]
         key, parts = name.casefold(), name.casefold().split("/")
-        candidates = [self._endings.get(key), self._stems.get(key)]
-        if beside is not None:
-            candidates.insert(0, self._endings.get(_folded_path(os.path.join(beside, name))))
+        near = [] if beside is None else self._endings.get(_folded_path(Path(beside, name)), [])
+        if name in self._exact and len(near) != 1:
+            return self._exact[name]
+        candidates = [near, self._endings.get(key), self._stems.get(key)]
         if _ABSOLUTE.match(key):
             candidates += [self._with_folder.get("/".join(parts[i:])) for i in range(len(parts))]
         found = next(filter(None, candidates), [])

@@ -1,19 +1,19 @@
 """Which classes an English caption speaks of, and what it says of them."""
 
 import re
-import unicodedata
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
+
+import ftfy
 
 from .class_names import ClassNames, Meaning
 from .evidence import MAX_CAPTIONS
 from .lexicon import LOOK_ALIKES
+from .quantities import LEAD_IN_CHARACTERS, NUMBERS, is_unit, stated_count
 from .words import fold, is_plural, lemmas, singular
 
 _LONGEST_NAME = 5
-# A negation reaches over so many items of a list.
-_LONGEST_LIST = 50
 _TOKEN = re.compile(r"n't|'s|\d+(?:[.,]\d+)+|[^\W_]+?(?=n't)|[^\W_]+|[^\s_-]")
 
 
@@ -21,12 +21,6 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_NUMBER_WORDS = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
-    "sixteen seventeen eighteen nineteen twenty"
-)
-_NUMBERS = {word: number for number, word in enumerate(_NUMBER_WORDS.split())}
-_NUMBERS |= {"dozen": 12, "single": 1, "lone": 1, "both": 2}
 _SINGULAR_ARTICLES = _words("a an another each every this")
 _ARTICLES = _SINGULAR_ARTICLES | _words(
     "the that these those some any his her its their my our your"
@@ -46,6 +40,7 @@ _NEGATIONS_WITH_OF = _words("free empty devoid absence lack")
 _NOBODY = _words("nobody noone")
 # "A pizza slice" is still pizza, where "a pizza box" is not.
 _PARTS = _words("slice piece half wedge floret bunch stick cub herd head face")
+_OWN_PLURALS = _words("sheep deer fish aircraft bison moose")
 # "A family of elephants", "a bed of rice".
 _MEASURES = _words("family team bed")
 _COLOURS = _words("red green blue yellow black white brown gray grey pink purple orange")
@@ -76,9 +71,8 @@ def find_mentions(caption: str, classes: ClassNames) -> tuple[Mention, ...]:
 
 class _Sentence:
     def __init__(self, text: str, classes: ClassNames) -> None:
-        self._text = unicodedata.normalize("NFKC", text).replace(
-            "\N{RIGHT SINGLE QUOTATION MARK}", "'"
-        )
+        # A garbled or escaped apostrophe would turn "isn't a dog" into a dog.
+        self._text = ftfy.fix_text(text, normalization="NFKC", unescape_html=True)
         self._tokens = list(_TOKEN.finditer(self._text))
         self._words = [token[0].casefold() for token in self._tokens]
         self._classes = classes
@@ -97,11 +91,15 @@ class _Sentence:
             if fold(self._quote(start, end)) in _NOBODY:
                 yield Mention(self._quote(start, end), index, present=False)
                 continue
-            first = self._phrase_start(start)
+            first = self._phrase_starts[start]
             if self._is_modifier(first, start, end) or self._is_verb(first, start, end):
                 continue
-            if (cue := self._negation(first)) is None:
-                number, plural = self._number(first, start), is_plural(self._word(end - 1))
+            if self._is_measure(start, narrower):
+                continue
+            if (cue := self._negations[first]) is None:
+                number, plural = self._number(first, start, end), is_plural(self._word(end - 1))
+                if self._follows_one_of(first):
+                    number, plural = 0, False
                 quoted = self._quote(first - 1 if number else start, end)
                 yield Mention(quoted, index, True, narrower, number, plural)
             # "No men" and "no red cars" leave room for other people and cars.
@@ -129,7 +127,7 @@ class _Sentence:
 
     def _is_content(self, position: int) -> bool:
         word = self._word(position)
-        closed = word in _BREAKS or word in _ARTICLES or word in _NUMBERS
+        closed = word in _BREAKS or word in _ARTICLES or word in NUMBERS
         return word.isalpha() and not closed
 
     def _is_noun(self, position: int) -> bool:
@@ -144,19 +142,23 @@ class _Sentence:
         word = self._word(position)
         return word.endswith("s") and all(word not in bases for bases in lemmas(word).values())
 
-    def _phrase_start(self, start: int) -> int:
-        """Where the words that describe the name at `start` begin."""
-        while True:
-            before = self._word(start - 1)
-            joins = before in ("and", ",") and all(
-                "ADJ" in lemmas(self._word(side)) for side in (start - 2, start)
-            )
-            if not joins and (not self._is_content(start - 1) or is_plural(before)):
-                return start
-            # A participle after a noun is a verb: "two men riding horses".
-            if self._is_participle(start - 1) and self._is_noun(start - 2):
-                return start
-            start -= 1
+    @cached_property
+    def _phrase_starts(self) -> list[int]:
+        """By position, where the words that describe a name there begin."""
+        starts: list[int] = []
+        for position in range(len(self._words)):
+            starts.append(starts[-1] if self._continues_phrase(position) else position)
+        return starts
+
+    def _continues_phrase(self, position: int) -> bool:
+        before = self._word(position - 1)
+        joins = before in ("and", ",") and all(
+            "ADJ" in lemmas(self._word(side)) for side in (position - 2, position)
+        )
+        if not joins and (not self._is_content(position - 1) or is_plural(before)):
+            return False
+        # A participle after a noun is a verb: "two men riding horses".
+        return not (self._is_participle(position - 1) and self._is_noun(position - 2))
 
     def _is_modifier(self, first: int, start: int, end: int) -> bool:
         """As in "a train station" and "an orange shirt"."""
@@ -166,7 +168,7 @@ class _Sentence:
         if following == "of" and last in _MEASURES:
             return True
         determiner = self._word(first - 1)
-        one = determiner in _SINGULAR_ARTICLES or _NUMBERS.get(determiner) == 1
+        one = determiner in _SINGULAR_ARTICLES or NUMBERS.get(determiner) == 1
         if end - start == 1 and last in _COLOURS:
             return self._is_colour(first, start, one)
         if not self._is_noun(end) or self._is_participle(end):
@@ -180,7 +182,7 @@ class _Sentence:
         if "VERB" not in parts or not self._has_s_ending(end):
             # A bare verb after a singular has a joint subject: "a man and a dog play".
             joint = "and" in (determiner, self._word(first - 2)) and self._is_subject(first)
-            many = self._number(first, start) > 1 and singular(last) == "sheep"
+            many = last in _OWN_PLURALS and self._number(first, start, end) > 1
             return not ("VERB" in parts and (joint or many))
         # "The dog runs" and "man rides horse", but "train tracks" and "on the train tracks".
         has_object = self._word(end + 1) in _ARTICLES or (
@@ -205,12 +207,15 @@ class _Sentence:
 
     def _is_subject(self, first: int) -> bool:
         """Whether nothing but noun phrases comes before this one in its clause."""
-        for word in reversed(self._words[:first]):
-            if word in ("while", "as", "but") or not word.isalnum():
-                break
-            if word in _BREAKS and word != "and":
-                return False
-        return True
+        return self._in_subject[first]
+
+    @cached_property
+    def _in_subject(self) -> list[bool]:
+        flags = [True]
+        for word in self._words:
+            new_clause = word in ("while", "as", "but") or not word.isalnum()
+            flags.append(new_clause or (flags[-1] and (word == "and" or word not in _BREAKS)))
+        return flags
 
     def _is_verb(self, first: int, start: int, end: int) -> bool:
         """As in "she ties her shoes" and "learning to train a dog"."""
@@ -220,19 +225,47 @@ class _Sentence:
         after_subject = self._word(start - 1) in ("he", "she", "they", "we", "i")
         return after_subject or (has_object and (first < start or self._word(start - 1) == "to"))
 
-    def _number(self, first: int, start: int) -> int:
-        word = self._word(first - 1)
-        number = int(word) if word.isdecimal() and len(word) < 3 else _NUMBERS.get(word, 0)
-        # "A number 12 bus", "a two year old boy" and "twenty two cows" are not that many.
-        before = self._word(first - 2)
-        if before in _NUMBERS or (number > 1 and before in (_SINGULAR_ARTICLES | {"number"})):
-            return number if word == "dozen" and before == "a" else 0
-        return number
+    def _number(self, first: int, start: int, end: int) -> int:
+        """The count that is stated for the name from `start` to `end`, or 0."""
+        if not first:
+            return 0
+        token, last = self._tokens[first - 1], self._word(end - 1)
+        return stated_count(
+            self._text[max(token.start() - LEAD_IN_CHARACTERS, 0) : token.start()],
+            self._word(first - 1),
+            self._text[token.end() : self._tokens[start].start()],
+            plural=is_plural(last) or last in _OWN_PLURALS,
+        )
 
-    def _negation(self, first: int, items: int = 0) -> int | None:
+    def _is_number(self, position: int) -> bool:
+        word = self._word(position)
+        return word[0].isdecimal() or word in NUMBERS
+
+    def _is_measure(self, position: int, narrower: bool) -> bool:
+        """As in "3 meters high" and "5 o'clock". A class's own name is never a unit."""
+        if (self._word(position - 2), self._word(position - 1)) == ("o", "'"):
+            return True
+        return narrower and is_unit(self._word(position)) and self._is_number(position - 1)
+
+    def _follows_one_of(self, first: int) -> bool:
+        """As in "one of my three dogs", where the others need not be in the picture."""
+        position = first - 1 - self._is_number(first - 1)
+        position -= self._word(position) in _ARTICLES
+        return self._word(position) == "of" and self._word(position - 1) in ("one", "1")
+
+    @cached_property
+    def _negations(self) -> list[int | None]:
+        """By position, what `_negation` gives for a phrase that begins there."""
+        cues: list[int | None] = []
+        for position in range(len(self._words)):
+            cues.append(self._negation(position, cues))
+        return cues
+
+    def _negation(self, first: int, earlier: list[int | None]) -> int | None:
         """Where the words that deny the phrase at `first` begin. -1 if they only may deny it."""
         position = first - 1
-        while self._word(position) in ("a", "an", "any", "single"):
+        # "Not a single dog".
+        while self._word(position) in ("a", "an", "any", "single") and first - position < 4:
             position -= 1
         word, before = self._word(position), self._word(position - 1)
         if word in _NEGATIONS or word in ("not", "zero", "0"):
@@ -247,14 +280,16 @@ class _Sentence:
         if word == "or" or (word in (",", "and") and position == first - 1):
             end = position - (before == ",")
             if self._is_content(end - 1):
-                start = self._phrase_start(end - 1)
-                cue = self._negation(start, items + 1) if items < _LONGEST_LIST else -1
+                cue = earlier[self._phrase_starts[end - 1]]
                 # In "no cars, people on foot" and "no hat and dogs" the denial may have ended.
-                listed = word == "or" or (word == "," and self._list_goes_on(first))
+                listed = word == "or" or (word == "," and self._list_ends_in_or[first])
                 return cue if listed or cue is None else -1
         return None
 
-    def _list_goes_on(self, position: int) -> bool:
-        while self._is_content(position) or self._word(position) == ",":
-            position += 1
-        return self._word(position) in ("or", "nor")
+    @cached_property
+    def _list_ends_in_or(self) -> list[bool]:
+        flags = [False]
+        for position, word in reversed(list(enumerate(self._words))):
+            in_list = self._is_content(position) or word == ","
+            flags.append(flags[-1] if in_list else word in ("or", "nor"))
+        return flags[::-1]

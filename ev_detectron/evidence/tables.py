@@ -11,6 +11,8 @@ from typing import Any
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile
 
+import ftfy
+
 from ..errors import InputError
 
 MAX_FILE_BYTES = 2_000_000_000
@@ -25,10 +27,8 @@ FieldOf = Callable[[str], str | None]
 
 
 def decode(data: bytes) -> str:
-    """By its byte order mark, or else as UTF-8, or else as Windows' Western encoding."""
-    from bs4 import UnicodeDammit
-
-    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    """UTF-8, UTF-16 with a byte order mark, Windows-1252, or UTF-8 with parts in Windows-1252."""
+    return ftfy.fix_encoding(ftfy.guess_bytes(data)[0]).removeprefix("\N{BYTE ORDER MARK}")
 
 
 def read_records(path: Path, field_of: FieldOf) -> Iterator[Record]:
@@ -99,12 +99,22 @@ def _workbook_records(path: Path, field_of: FieldOf) -> Iterator[Record]:
                 ranks = [_header_rank(cells, field_of) for cells in top]
                 if ranks and max(ranks)[0]:
                     start, found = ranks.index(max(ranks)), True
-                    rows = islice(enumerate(sheet.values, start=1), start, None)
+                    shown = ([_shown(cell) for cell in cells] for cells in sheet.iter_rows())
+                    rows = islice(enumerate(shown, start=1), start, None)
                     yield from _below_header(rows, f"sheet '{sheet.title}', " * (len(sheets) > 1))
     except (BadZipFile, KeyError, ParseError) as error:
         raise InputError(f"It is no xlsx workbook, or a damaged one ({error}).") from None
     if not found:
         raise _no_header(first)
+
+
+def _shown(cell: Any) -> Any:
+    """A workbook's cell as Excel shows it: with its leading zeros, and without `_x000D_`."""
+    from openpyxl.utils.escape import unescape
+
+    if type(cell.value) is int and re.fullmatch("00+", cell.number_format):
+        return str(cell.value).zfill(len(cell.number_format))
+    return unescape(cell.value) if isinstance(cell.value, str) else cell.value
 
 
 def _filled(cells: Iterable[Any]) -> list[str]:
@@ -169,8 +179,6 @@ def _as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         keys = [key for key, _ in pairs]
         repeated = next(key for key, unique in zip_longest(keys, row) if key != unique)
         raise InputError(f"The key '{repeated}' appears twice.")
-    # Outlines are most of an LVIS file.
-    row.pop("segmentation", None)
     return row
 
 

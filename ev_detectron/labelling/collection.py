@@ -10,6 +10,7 @@ from ..evidence.mentions import find_mentions
 from .image_files import ImageFile
 
 _EXAMPLES = 3
+_TAG_FIELDS = {"tags", "counts", "evidence"}
 
 
 @dataclass
@@ -45,22 +46,25 @@ class Collection:
         Args:
             sources, columns: see `gather_evidence`.
             for_all: adds to each image's own. An unknown word in it is an error.
-            exhaustive: an image with tags, all of them known, has no other class.
+            exhaustive: an image with tags has no other class, unless its row says otherwise or was
+                not read in full.
         """
         self.images, self._sources, self._for_all = images, sources, for_all
         self._exhaustive = exhaustive
         paths, names = zip(*images, strict=True)
         self.gathered = found = gather_evidence(sources, paths, names, columns)
-        everything = [for_all, *found.evidence.values()]
-        if sources and not any(found.evidence.values()):
-            ignored = f" Its other columns are {found.ignored_columns}." * bool(
-                found.ignored_columns
-            )
+        self._says_nothing = not any(found.evidence.values())
+        # A column that is there, but blank, is no sign of a wrong file.
+        wrong_columns = found.ignored_columns or not found.fields & {"captions", *_TAG_FIELDS}
+        if sources and self._says_nothing and wrong_columns:
+            others = found.ignored_columns
+            ignored = f" Its other columns are {others}." if others else ""
             raise InputError(
                 f"{', '.join(sources)} has no caption or tag for any of the images.{ignored} "
                 "--caption-column and --tags-column name yours."
             )
-        if exhaustive and not any(one.tags or one.counts for one in everything):
+        tagged = any(given.has_present_tags for given in (for_all, *found.evidence.values()))
+        if exhaustive and not tagged and not found.fields & _TAG_FIELDS:
             raise InputError("--exhaustive needs tags. Without any, it would rule out every class.")
 
     @property
@@ -74,7 +78,7 @@ class Collection:
             reads_any_caption: whether the model has a use for one that names no class.
         """
         classes.resolve(self._for_all)
-        words, jobs, useful = WordFilter(classes), [], not self._sources
+        words, jobs, useful = WordFilter(classes), [], self._says_nothing
         for index, image in enumerate(self.images):
             given = self.gathered.evidence.get(index, Evidence())
             own, skipped = words(given, self.gathered.places.get(index, []))
@@ -84,7 +88,8 @@ class Collection:
                 or any(reads_any_caption or find_mentions(one, classes) for one in own.captions)
             )
             evidence = self._named(image, own.merge, self._for_all)
-            if self._exhaustive and (evidence.tags or evidence.counts) and not skipped:
+            complete = not skipped and index not in self.gathered.partial
+            if self._exhaustive and complete and evidence.has_present_tags:
                 evidence = replace(evidence, tags_exhaustive=True)
             jobs.append(Job(image, evidence, skipped))
         if not useful:
@@ -108,9 +113,9 @@ class Collection:
             for text, names in listed
             if names
         ]
-        if ignored := self.gathered.ignored_columns:
-            notes.append(f"Not read: the column(s) {', '.join(ignored)}.")
-        return notes + ([words.summary()] if words.skipped else [])
+        if self._sources and self._says_nothing:
+            notes.append(f"{', '.join(self._sources)} has no caption or tag for any of the images.")
+        return notes + self.gathered.notes() + ([words.summary()] if words.skipped else [])
 
     @staticmethod
     def _named(image: ImageFile, call: Callable[[Evidence], Any], evidence: Evidence) -> Any:

@@ -4,7 +4,7 @@ import pytest
 from detectron2.data import MetadataCatalog
 
 from ev_detectron import Evidence, InputError
-from ev_detectron.evidence import Claim, ClassNames, list_readings, read_claims
+from ev_detectron.evidence import Claim, ClassNames, list_readings, mentions, read_claims
 from ev_detectron.evidence.mentions import find_mentions
 
 COCO = ClassNames(MetadataCatalog.get("coco_2017_val").thing_classes)
@@ -141,5 +141,59 @@ def test_any_text_is_read_and_quoted_from_itself():
     assert found > 100
 
 
-def test_the_end_of_a_very_long_denial_is_not_taken_as_present():
-    assert read("no " + "x," * 990 + " or dog") == set()
+def test_a_denial_reaches_the_end_of_a_very_long_list():
+    assert read("no " + "x," * 990 + " or dog") == {"no dog"}
+
+
+@pytest.mark.parametrize("piece", ["dog, ", "dog ", "red dog and ", "a ", "dogs runs "])
+def test_the_work_grows_linearly_with_a_captions_length(piece, monkeypatch):
+    looks, word = [], mentions._Sentence._word
+    monkeypatch.setattr(mentions._Sentence, "_word", lambda *args: looks.append(1) or word(*args))
+
+    def work(pieces):
+        looks.clear()
+        find_mentions(f"no {piece * pieces}dog", COCO)
+        return len(looks)
+
+    assert work(400) < 4.5 * work(100)
+
+
+@pytest.mark.parametrize(
+    ("caption", "expected"),
+    [
+        ("her 7 year old cat", {"cat"}),
+        ("a five-month-old kitten and 10 week old puppies", {"cat", "2 dog"}),
+        ("six year old girls", {"2 person"}),
+        ("the 9:45 bus, and the 7.30 trains", {"bus", "2 train"}),
+        ("the 5 o'clock train", {"train"}),
+        ("6 pm buses", {"2 bus"}),
+        ("the 14 bus", {"bus"}),
+        ("#7 trains, No. 11 buses and line six trams", {"2 train", "2 bus"}),
+        ("Highway 61 trucks", {"2 truck"}),
+        ("Android 14 phones", {"2 cell phone"}),
+        ("£12 pizzas and 5 dollar sandwiches", {"2 pizza", "2 sandwich"}),
+        ("a 65 inch television and 15-inch laptops", {"tv", "2 laptop"}),
+        ("four tier cake", {"cake"}),
+        ("4 door cars", {"2 car"}),
+        ("a fence five meters long", set()),
+        ("up to 12 people, about 20 sheep and 4-6 cows", {"2 person", "sheep", "2 cow"}),
+        ("three or four birds", {"2 bird"}),
+        ("one of my three cats", {"cat"}),
+        ("half a dozen bagels and half a dozen apples", {"6 apple"}),
+        ("a dozen donuts", {"12 donut"}),
+        (
+            "A woman holding 3 kites. 4 dogs watch the 5 cows",
+            {"person", "3 kite", "4 dog", "5 cow"},
+        ),
+        ("three tennis players and four baby elephants", {"3 person", "4 elephant"}),
+        ("three giraffe near 7 sheep", {"3 giraffe", "7 sheep"}),
+        ("Seen today: 6 horses", {"6 horse"}),
+    ],
+)
+def test_only_numbers_of_objects_are_read_as_counts(caption, expected):
+    assert read(caption) == expected
+
+
+@pytest.mark.parametrize("apostrophe", ["\u2019".encode().decode("cp1252"), "&#39;", "&rsquo;"])
+def test_a_garbled_apostrophe_keeps_its_denial(apostrophe):
+    assert read(f"there isn{apostrophe}t a dog") == {"no dog"}

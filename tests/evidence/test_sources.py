@@ -26,6 +26,11 @@ FILES = {
     "clean.csv": CLEAN,
     "bom.csv": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "windows.CSV": CLEAN.encode("cp1252"),
+    "joined.csv": CLEAN.encode("utf-8-sig") + "gone.jpg,café,\n".encode("cp1252"),
+    "joined_without_bom.csv": CLEAN.encode() + "gone.jpg,café,\n".encode("cp1252"),
+    "numpy.csv": f"image,caption,tags\n{NAMES[0]},\"['{CAPTION}']\",['dog' 'dining_table']\n"
+    "b.jpg,,{'cat'}",
+    "hashtags.csv": CLEAN.replace("dog,dining_table", "#dog #dining_table"),
     "old_mac.csv": CLEAN.replace("\n", "\r"),
     "excel_unicode.txt": f"Image\tText\tKeywords\r\n{NAMES[0]}\t{CAPTION}\tdog, dining_table\r\n"
     "b.jpg\t\tcat\r\n".encode("utf-16"),
@@ -122,6 +127,92 @@ def test_an_empty_cell_is_unknown_and_only_an_empty_list_says_nothing_is_there(g
     assert gather("e.csv", content).evidence == {1: Evidence(), 2: full}
     row = {"file_name": "b.jpg", "tags": [], "tags_exhaustive": True}
     assert gather("e.json", json.dumps(row)).evidence == {1: Evidence(tags_exhaustive=True)}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("e.csv", "image,tags,counts,exhaustive\nb.jpg,,dog=0,yes"),
+        ("e.json", '{"image": "b.jpg", "tags": ["N/A"], "exhaustive": true}'),
+        ("e.json", '{"image": "b.jpg", "tags": [null, ""], "exhaustive": true}'),
+        ("e.csv", "image,tags,,exhaustive\nb.jpg,dog,cat,yes"),
+        ("e.csv", "image,tags,Unnamed: 2,exhaustive\nb.jpg,dog,cat,yes"),
+        ("e.csv", "image,tags,exhaustive\nb.jpg,dog,yes\nb.jpg,cat,no"),
+        ("e.csv", "image,tags,confidence,exhaustive\nb.jpg,dog,1,yes\nb.jpg,cat,0.3,yes"),
+    ],
+)
+def test_tags_that_may_lack_a_class_are_not_exhaustive(gather, name, content):
+    assert not gather(name, content).evidence[1].tags_exhaustive
+
+
+def test_cells_under_no_header_are_named_but_a_row_index_is_not(gather):
+    found = gather("e.csv", ",image,tags,,text\n0,b.jpg,dog,cat,\n1,c.jpg,dog,,")
+    assert found.partial == {1}
+    (note,) = found.notes()
+    assert "1 cell(s), such as 'cat' under no header" in note
+    assert "e.csv, row 2" in note
+
+
+@pytest.mark.parametrize(("column", "yes", "no"), [("Confidence", 0.8, 0), ("present", "Y", "no")])
+def test_a_label_that_was_found_false_is_absent(gather, column, yes, no):
+    content = f"image,tag,{column}\nb.jpg,dog,{yes}\nb.jpg,cat,{no}\nc.jpg,dog;cat,{no}"
+    expected = {1: Evidence(tags=["dog"], absent_tags=["cat"]), 2: Evidence()}
+    assert gather("e.csv", content).evidence == expected
+
+
+@pytest.mark.parametrize("cell", ['[""a dog"", ""a man\'s cat""]', '[\'a dog\' ""a man\'s cat""]'])
+def test_a_list_in_a_cell_is_several_captions(gather, cell):
+    found = gather("e.csv", f'image,text\nb.jpg,"{cell}"\nc.jpg,[\'90s] a dog')
+    assert found.evidence[1].captions == ["a dog", "a man's cat"]
+    assert found.evidence[2].captions == ["['90s] a dog"]
+
+
+def test_extra_evidence_is_kept_whole(gather):
+    extra = {"segmentation": {"id": 1, "image_id": 2, "category_id": 3, "segmentation": [[0, 1]]}}
+    found = gather("e.json", json.dumps({"image": "b.jpg", "extra": extra}))
+    assert found.evidence[1].extra == extra
+
+
+def tags_by_name(folder, table, content, names):
+    (folder / table).parent.mkdir(parents=True, exist_ok=True)
+    (folder / table).write_text(content)
+    found = gather_evidence([folder / table], [folder / "photos" / name for name in names], names)
+    return {names[index]: evidence.tags for index, evidence in found.evidence.items()}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "SourceFile,FileName,Keywords\nphotos/a.jpg,a.jpg,cat\nphotos/x/a.jpg,a.jpg,bus",
+        "Directory,FileName,Keywords\nphotos,a.jpg,cat\nphotos\\x,a.jpg,bus",
+        "Folder,File,Tags\n,a.jpg,cat\nx,a.jpg,bus",
+    ],
+)
+def test_photos_of_one_name_are_told_apart_by_their_folders(tmp_path, content):
+    both = {"a.jpg": ["cat"], "x/a.jpg": ["bus"]}
+    assert tags_by_name(tmp_path, "e.csv", content, list(both)) == both
+    assert tags_by_name(tmp_path, "e.csv", content, ["a.jpg"]) == {"a.jpg": ["cat"]}
+
+
+def test_a_name_serves_where_its_folder_is_gone_only_if_it_fits_one_photo(tmp_path):
+    content = "file_name,path,tags\na.jpg,/old/a.jpg,cat\nb.jpg,/old/b.jpg,bus"
+    names = ["a.jpg", "b.jpg", "x/b.jpg"]
+    assert tags_by_name(tmp_path, "e.csv", content, names) == {"a.jpg": ["cat"]}
+
+
+def test_a_table_in_a_subfolder_is_for_the_photos_beside_it(tmp_path):
+    found = tags_by_name(tmp_path, "photos/x/e.csv", "image,tags\na.jpg,cat", ["a.jpg", "x/a.jpg"])
+    assert found == {"x/a.jpg": ["cat"]}
+
+
+def test_a_workbooks_cells_are_read_as_excel_shows_them(tmp_path):
+    book, names = openpyxl.Workbook(), ["42.jpg", "0042.jpg"]
+    book.active.append(["image", "tags"])
+    book.active.append([42, "dog_x000D_\ncat"])
+    book.active["A2"].number_format = "0000"
+    book.save(tmp_path / "e.xlsx")
+    found = gather_evidence([tmp_path / "e.xlsx"], names, names)
+    assert found.evidence == {1: Evidence(tags=["dog", "cat"])}
 
 
 def test_coco_gives_captions_and_lvis_its_negatives_but_neither_its_objects(gather):
@@ -222,6 +313,7 @@ FIRST = '{"file_name": "b.jpg", "counts": {"dog": 2}}\n'
             "row 2: 'tags_exhaustive' must be true or false",
         ),
         ("e.csv", "image,tags\nother/b.jpg,dog", "for no image.*One row has other/b.jpg"),
+        ("e.csv", f"image,counts\nb.jpg,dog={'9' * 5000}", "row 2: .*from 0 to 1,000,000"),
         ("e.xlsx", "image,tags", "no xlsx workbook"),
         ("e.xls", "", "Save it as .csv, .xlsx"),
         ("gone.csv", None, "gone.csv: No such file"),
@@ -258,7 +350,8 @@ def test_words_that_are_no_class_are_skipped_and_end_the_exhaustiveness():
     assert words(clean, []) == (clean, [])
     messy = Evidence(tags=["Sunset", "dgo", "people"], absent_tags=["puppy"], tags_exhaustive=True)
     assert words(messy, []) == (Evidence(tags=["people"]), ["Sunset", "dgo", "puppy"])
+    assert words(Evidence(tags=["-dog"]), []) == (Evidence(), ["-dog"])
     words(Evidence(counts={"sunset": 1}), [])
-    assert words.most_skipped(2) == [("sunset", 2, ""), ("dgo", 1, "dog")]
+    assert words.most_skipped(3) == [("sunset", 2, ""), ("-dog", 1, "dog"), ("dgo", 1, "dog")]
     with pytest.raises(InputError, match="row 2 and row 9: 'dog' is given as both"):
         words(Evidence(tags=["puppy"], absent_tags=["dog"]), ["row 2", "row 9"])

@@ -1,0 +1,44 @@
+import pytest
+
+from ev_detectron import Evidence, InputError
+from ev_detectron.evidence import ClassNames
+from ev_detectron.labelling.collection import Collection
+from ev_detectron.labelling.image_files import ImageFile
+
+CLASSES = ClassNames(["dog", "cat", "bus"])
+
+
+def ruled_out(folder, table, for_all=None):
+    """The classes that `--exhaustive` leaves absent from an image with this table."""
+    (folder / "e.csv").write_text(table)
+    images, sources = [ImageFile(folder / "a.jpg", "a.jpg")], [str(folder / "e.csv")]
+    collection = Collection(images, sources, {}, for_all or Evidence(), exhaustive=True)
+    (job,), _ = collection.jobs(CLASSES, reads_any_caption=False)
+    return {CLASSES.names[index] for index in CLASSES.resolve(job.evidence).absent}
+
+
+@pytest.mark.parametrize(
+    ("table", "expected"),
+    [
+        ("image,tags\na.jpg,dog", {"cat", "bus"}),
+        ("image,counts\na.jpg,dog=2; cat=0", {"cat", "bus"}),
+        (",image,tags,date\n0,a.jpg,dog,May", {"cat", "bus"}),
+        ("image,counts\na.jpg,cat=0", {"cat"}),
+        ("image,tags\na.jpg,N/A", set()),
+        ("image,tags,exhaustive\na.jpg,dog,no", set()),
+        ("image,tags,,text\na.jpg,dog,cat,", set()),
+        ("image,tags\na.jpg,dog; cta", set()),
+    ],
+)
+def test_exhaustive_rules_out_classes_only_for_a_whole_list_of_tags(tmp_path, table, expected):
+    assert ruled_out(tmp_path, table) == expected
+
+
+def test_a_rows_own_no_holds_against_tags_for_every_image(tmp_path):
+    table = "image,text,exhaustive\na.jpg,a dog,no"
+    assert ruled_out(tmp_path, table, Evidence(tags=["bus"])) == set()
+
+
+def test_exhaustive_is_refused_where_no_column_could_hold_tags(tmp_path):
+    with pytest.raises(InputError, match="--exhaustive needs tags"):
+        ruled_out(tmp_path, "image,text\na.jpg,a dog")
