@@ -3,18 +3,37 @@
 import os
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import unquote
 
 from detectron2.utils.file_io import PathHandler, PathManager
 
 from .errors import InputError
 
 _PACKAGE_DIR = Path(__file__).parent
+# The commit that a repository's bare name stands for. Stored weights leave out what they share with
+# it, so an entry must never change.
+PINNED_REVISIONS = {
+    "facebook/detr-resnet-50": "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+}
 
 
 def shipped_file(relative: str) -> Path:
     """Locate `configs/...` or `weights/...`. A wheel holds `configs/` inside the package."""
     top = relative.split("/")[0]
     return (_PACKAGE_DIR if (_PACKAGE_DIR / top).is_dir() else _PACKAGE_DIR.parent) / relative
+
+
+def split_revision(name: str) -> tuple[str, str]:
+    """The Hugging Face repository and revision of `owner/name` or `owner/name@revision`.
+
+    Without a revision, it is the one in `PINNED_REVISIONS`, or else `main`.
+    """
+    repository, _, revision = name.partition("@")
+    return repository, unquote(revision) or PINNED_REVISIONS.get(repository, "main")
 
 
 class _ReadOnlyHandler(PathHandler):
@@ -38,7 +57,7 @@ class _ShippedHandler(_ReadOnlyHandler):
 
 
 class _HubHandler(_ReadOnlyHandler):
-    """`hf://owner/name/file`, downloaded once into the Hugging Face cache."""
+    """`hf://owner/name[@revision]/file`, downloaded once into the Hugging Face cache."""
 
     PREFIX = "hf://"
 
@@ -47,8 +66,9 @@ class _HubHandler(_ReadOnlyHandler):
 
         parts = path.removeprefix(self.PREFIX).split("/", 2)
         if len(parts) != 3:
-            raise InputError(f"'{path}' is not of the form hf://owner/name/file.")
-        return hf_hub_download(repo_id=f"{parts[0]}/{parts[1]}", filename=parts[2])
+            raise InputError(f"'{path}' is not of the form hf://owner/name[@revision]/file.")
+        repository, revision = split_revision(f"{parts[0]}/{parts[1]}")
+        return hf_hub_download(repo_id=repository, filename=parts[2], revision=revision)
 
 
 PathManager.register_handler(_ShippedHandler(), allow_override=True)

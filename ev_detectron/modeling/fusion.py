@@ -1,5 +1,6 @@
 """The paper's multi-modal baseline: a network that takes the evidence as an input."""
 
+import os
 from collections.abc import Mapping
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from ..evidence import ClassNames, Evidence
+from ..paths import split_revision
 from .graph import Stage
 
 # The graph's value that holds each image's evidence as a vector. Zeros stand for none.
@@ -86,10 +88,12 @@ class CaptionFusion(EvidenceFusion):
 def _sentence_model(name: str) -> tuple[Any, Any]:
     from transformers import AutoModel, AutoTokenizer
 
+    source, revision = (name, "main") if os.path.isdir(name) else split_revision(name)
     try:
         # Loading draws random numbers, which would shift the training step that it happens in.
         with torch.random.fork_rng(devices=[]):
-            return AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name).eval()
+            tokenizer = AutoTokenizer.from_pretrained(source, revision=revision)
+            return tokenizer, AutoModel.from_pretrained(source, revision=revision).eval()
     except (OSError, ValueError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(f"Cannot load EVIDENCE.MULTIMODAL.SENTENCE_MODEL: {reason}") from None
