@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -136,6 +137,16 @@ def run_python(*arguments, cwd=REPO, **environment):
     environment = {**os.environ, "OMP_WAIT_POLICY": "PASSIVE", **environment}
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+
+
+def torchrun(*arguments):
+    """Run in two processes. A gloo thread that is alive at exit aborts them now and then."""
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    reporter = str(REPO / "tests/report_threads.py")
+    done = run_python(*launcher, "--nproc-per-node", 2, *arguments, DETECTRON2_ENV_MODULE=reporter)
+    threads = re.findall(r"gloo threads at exit: (\d+)", done.stdout)
+    assert set(threads) == {"0"}, f"{threads} threads were left.\n{done.stderr[-4000:]}"
+    return done
 
 
 def same_instances(first, second):

@@ -1,21 +1,20 @@
 import json
+from unittest.mock import Mock
 
 import pytest
 import torch
-from detectron2.engine.launch import _find_free_port
-from support import run_python, same_state
+from detectron2.engine.launch import DEFAULT_TIMEOUT
+from support import run_python, same_state, torchrun
 
-TORCHRUN = ("-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1")
+from ev_detectron.engine import launch
 
 
 @pytest.fixture
 def train_net(tiny_config, tiny_weights):
     def run(output, *flags, opts=(), processes):
-        launcher = (*TORCHRUN, "--master-port", _find_free_port()) if processes == 2 else ()
+        start = torchrun if processes == 2 else run_python
         script = ("tools/train_net.py", "--config-file", tiny_config, *flags)
-        done = run_python(
-            *launcher, *script, "MODEL.WEIGHTS", tiny_weights, "OUTPUT_DIR", output, *opts
-        )
+        done = start(*script, "MODEL.WEIGHTS", tiny_weights, "OUTPUT_DIR", output, *opts)
         assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
 
     return run
@@ -53,7 +52,7 @@ def test_other_tasks_train_in_two_processes_and_evaluate_like_one(request, kind,
     opts = ["MODEL.WEIGHTS", model.weights, "OUTPUT_DIR", model.output_dir]
     oracle = ["EVIDENCE.TEST.ORACLE_TAGS", True]
     script = ["tools/train_net.py", "--config-file", model.config, *opts, *oracle]
-    done = run_python(*TORCHRUN, "--master-port", _find_free_port(), *script)
+    done = torchrun(*script)
     assert done.returncode == 0, done.stderr[-4000:]
     two = json.loads((model.output_dir / "inference/results.json").read_text())
 
@@ -68,8 +67,7 @@ def test_two_processes_compare_like_one(cli, tiny_config, tiny_weights, tmp_path
     flags = ["compare", "--methods", "weights", "--resamples", 20, "--output"]
     assert cli(*flags, tmp_path / "one") is None
     config = ["--config-file", tiny_config, "MODEL.WEIGHTS", tiny_weights]
-    launcher = [*TORCHRUN, "--master-port", _find_free_port(), "-m", "ev_detectron"]
-    done = run_python(*launcher, *flags, tmp_path / "two", *config)
+    done = torchrun("-m", "ev_detectron", *flags, tmp_path / "two", *config)
     assert done.returncode == 0, done.stderr
 
     def rows(folder):
@@ -96,3 +94,23 @@ def test_a_process_may_have_no_image_to_evaluate(train_net, tiny_config, tmp_pat
         json.loads((tmp_path / "inference/results.json").read_text())["evidence"]["conditioned"]
         == 1
     )
+
+
+def test_an_error_in_training_leaves_no_thread_behind(tiny_config, tmp_path):
+    opts = ["OUTPUT_DIR", tmp_path, "SOLVER.BASE_LR", 1e30]
+    done = torchrun("tools/train_net.py", "--config-file", tiny_config, *opts)
+    assert done.returncode == 1
+    assert "error: " in done.stderr and "NaN" in done.stderr
+
+
+def test_torchrun_on_gpus_waits_as_long_as_detectron2s_launcher(monkeypatch):
+    # PyTorch gives NCCL 10 minutes, less than the main process may need to evaluate.
+    for name, value in {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "LOCAL_RANK": "1"}.items():
+        monkeypatch.setenv(name, value)
+    join, split = Mock(), Mock(return_value=(None, []))
+    monkeypatch.setattr(torch.cuda, "set_device", Mock())
+    monkeypatch.setattr(torch.distributed, "init_process_group", join)
+    monkeypatch.setattr(torch.distributed, "new_subgroups", split)
+    launch(lambda: None, device="cuda")
+    join.assert_called_once_with("nccl", timeout=DEFAULT_TIMEOUT)
+    split.assert_called_once_with(2, timeout=DEFAULT_TIMEOUT)
