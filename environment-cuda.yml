@@ -1,15 +1,17 @@
-# For a machine with an NVIDIA GPU. Detectron2's CUDA builds exist for Python 3.11.
+# For a machine with an NVIDIA GPU.
+# This build of Detectron2 is for Python 3.11, CUDA 12.9 and PyTorch 2.12: change them together.
 name: ev-detectron
 channels:
   - conda-forge
   - nodefaults
 dependencies:
   - python=3.11
-  - detectron2=0.6=cuda*
-  - pytorch=*=cuda*
-  - py-opencv=*=headless*
-  # detectron2.model_zoo imports pkg_resources.
-  - setuptools<82
+  - cuda-version=12.9
+  - detectron2=0.6=cuda129*
+  - pytorch=2.12=cuda*
+  # A CPU build would fit too, and has no NMS or ROIAlign for the GPU.
+  - torchvision=0.27=cuda*
+  # OpenCV comes from pip, as conda's must share its protobuf version with PyTorch.
   - pip
   - pip:
       - -e .[dev]

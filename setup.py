@@ -1,4 +1,6 @@
 import re
+import site
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 from setuptools import find_packages, setup
@@ -7,6 +9,9 @@ ROOT = Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "ev_detectron_cli/__init__.py").read_text())[
     0
 ]
+# OpenCV has four names on PyPI, which overwrite each other's files, so ask for one only where there
+# is none. pip hides the installed packages from this script, but `site` still knows their folders.
+HAS_OPENCV = PathFinder.find_spec("cv2", [*site.getsitepackages(), site.getusersitepackages()])
 
 setup(
     name="ev-detectron",
@@ -23,8 +28,10 @@ setup(
         "ev_detectron.configs": ["**/*.yaml"],
     },
     include_package_data=False,
-    # Detectron2 is not on PyPI. It comes from environment.yml, and brings PyTorch with it.
+    # Detectron2 is not on PyPI. It is built for one PyTorch and torchvision, which pip must not
+    # replace, and brings fvcore and iopath.
     install_requires=[
+        *([] if HAS_OPENCV else ["opencv-python-headless"]),
         # Pillow reads XMP with it.
         "defusedxml",
         "filelock",
@@ -34,8 +41,11 @@ setup(
         "lemminflect>=0.2.3",
         "matplotlib>=3.6",
         "networkx>=3.0",
+        "numpy",
         "openpyxl>=3.1",
         "pillow>=11.3",
+        # conda-forge's Pillow is built without AVIF.
+        "pillow-avif-plugin>=1.5",
         "pycocoevalcap>=1.2",
         "pycocotools>=2.0.7",
         "pyyaml",
@@ -58,6 +68,7 @@ setup(
             "scikit-image",
             "scipy",
             "supervision",
+            "tifffile",
             "types-openpyxl",
             "types-PyYAML",
             "types-tabulate",

@@ -8,6 +8,8 @@ if find_spec("detectron2") is None:
         "(`conda install -c conda-forge detectron2`), or build it from "
         "https://github.com/facebookresearch/detectron2."
     )
+if find_spec("cv2") is None:
+    raise ImportError("ev_detectron needs OpenCV: `pip install opencv-python-headless`.")
 
 from ev_detectron_cli import __version__
 

@@ -1,11 +1,16 @@
+import ast
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from skimage import data, io
 from support import REPO, run_python
 
@@ -103,3 +108,40 @@ def test_an_installed_copy_predicts_with_the_ready_model(checkout, tmp_path, sou
     names = {category["id"]: category["name"] for category in predictions["categories"]}
     assert names[predictions["annotations"][0]["category_id"]] == "cat"
     assert predictions["images"][0]["conditioning"] == "conditioned"
+
+
+def setup_arguments(monkeypatch, site_packages):
+    """What setup.py declares, in an environment whose packages are in `site_packages`."""
+    declared = {}
+    monkeypatch.setattr("setuptools.setup", lambda **arguments: declared.update(arguments))
+    monkeypatch.setattr("site.getsitepackages", lambda: [str(site_packages)])
+    monkeypatch.setattr("site.getusersitepackages", lambda: str(site_packages))
+    runpy.run_path(str(REPO / "setup.py"))
+    return declared
+
+
+def test_every_import_is_a_requirement_or_comes_with_detectron2(monkeypatch, tmp_path):
+    modules = set()
+    for path in REPO.glob("ev_detectron*/**/*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                modules |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                modules.add(node.module.partition(".")[0])
+    modules -= {"ev_detectron", "ev_detectron_cli", *sys.stdlib_module_names}
+    modules -= {"detectron2", "fvcore", "iopath", "torch", "torchvision", "yacs"}
+    requirements = setup_arguments(monkeypatch, tmp_path)["install_requires"]
+    required = {canonicalize_name(Requirement(line).name) for line in requirements}
+    # conda's OpenCV lists no files.
+    providers = packages_distributions() | {"cv2": ["opencv-python-headless"]}
+    assert not {
+        module
+        for module in modules
+        if required.isdisjoint(map(canonicalize_name, providers.get(module, [module])))
+    }
+
+
+def test_no_second_opencv_is_installed(monkeypatch, tmp_path):
+    (tmp_path / "cv2").mkdir()
+    (tmp_path / "cv2/__init__.py").touch()
+    assert "opencv" not in str(setup_arguments(monkeypatch, tmp_path)["install_requires"])

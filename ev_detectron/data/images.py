@@ -1,11 +1,16 @@
 """Reading an image the way its owner sees it."""
 
 import os
+from typing import IO
 
+import cv2
 import numpy as np
+import pillow_avif  # noqa: F401
 from detectron2.data.detection_utils import convert_PIL_to_numpy
 from detectron2.utils.file_io import PathManager
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
+from PIL.ExifTags import Base as Tag
+from PIL.TiffImagePlugin import TiffImageFile
 
 from ..errors import InputError
 
@@ -23,6 +28,8 @@ IMAGE_SUFFIXES = (
     ".tif",
     ".tiff",
 )
+# The depths of the data that cameras and programs put into 16-bit files.
+_BIT_DEPTHS = (8, 10, 12, 14, 16)
 
 
 def image_size(path: str) -> tuple[int, int]:
@@ -55,6 +62,8 @@ def open_image(path: str | os.PathLike[str], size: tuple[int, int] | None = None
             stored = Image.open(file)
             if stored.width * stored.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
+            if _is_deep_colour(stored):
+                _reload_deep_colour(stored, file)
             upright = ImageOps.exif_transpose(stored)
         image = _as_rgb(stored if size and upright.size != size == stored.size else upright)
     except Image.DecompressionBombError:
@@ -72,11 +81,56 @@ def open_image(path: str | os.PathLike[str], size: tuple[int, int] | None = None
 
 def _as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
-        # Pillow would clip deep grey to white. Floats run to 1 and integers to 65,535, or beyond.
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        white = max(1 if image.mode == "F" else 65_535, values.max())
-        image = Image.fromarray((values * (255 / white)).clip(min=0).round().astype(np.uint8))
+        # Pillow would clip deep grey to white.
+        image = _to_8_bits(np.asarray(image), image)
     if image.has_transparency_data:
         over, image = image.convert("RGBA"), Image.new("RGB", image.size, "white")
         image.paste(over, mask=over)
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _is_deep_colour(unloaded: ImageFile.ImageFile) -> bool:
+    if unloaded.mode not in ("RGB", "RGBA"):
+        return False
+    if isinstance(unloaded, TiffImageFile):
+        return 16 in unloaded.tag_v2[Tag.BitsPerSample]
+    return unloaded.format == "PNG" and ";16" in str(unloaded.tile)
+
+
+def _reload_deep_colour(image: Image.Image, file: IO[bytes]) -> None:
+    """Pillow keeps the high byte of each sample. Decode again if the data may have fewer bits."""
+    planar = isinstance(image, TiffImageFile) and image.getexif().get(Tag.PlanarConfiguration) == 2
+    high_byte = max(np.asarray(image.getextrema())[:3, 1])
+    fills_16_bits = high_byte >= 2 ** (_BIT_DEPTHS[-2] - 8)
+    # OpenCV scrambles 16-bit planes, and so does Pillow unless they are compressed.
+    if planar and (image.info["compression"] == "raw" or not fills_16_bits):
+        raise InputError(
+            "its 16-bit colours are in separate planes. Save it interleaved, or as PNG"
+        )
+    if fills_16_bits:
+        return
+    file.seek(0)
+    samples = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
+    colours = _to_8_bits(samples[..., 2::-1], image)
+    if image.mode == "RGBA":
+        # Alpha has a range of its own: it can fill 16 bits beside 12-bit colours.
+        colours.putalpha(_to_8_bits(samples[..., 3], image))
+    image.paste(colours)
+
+
+def _to_8_bits(samples: np.ndarray, source: Image.Image) -> Image.Image:
+    """Scale the (H, W) or (H, W, 3) samples of `source`, so that their white level becomes 255."""
+    values = np.nan_to_num(samples.astype(np.float32), copy=False)
+    # Floats run to 1. Samples of any type may go beyond their usual range.
+    white = max(1 if source.mode == "F" else _white_level(samples, source), values.max())
+    values *= 255 / white
+    return Image.fromarray(values.clip(0, 255, out=values).round(out=values).astype(np.uint8))
+
+
+def _white_level(samples: np.ndarray, source: Image.Image) -> int:
+    """The top of the smallest bit depth that holds the samples, unless the photo is just dark."""
+    # Photo editors use all 16 bits, and name a colour space. Widening 8 bits multiplies by 257.
+    if source.info.keys() & {"icc_profile", "srgb"} or not (samples % np.uint16(257)).any():
+        return 2**16 - 1
+    peak = samples.max()
+    return 2 ** next((bits for bits in _BIT_DEPTHS if peak < 2**bits), 16) - 1
