@@ -1,9 +1,11 @@
 """Reading weight files of every kind into Detectron2's checkpoint dict, without running code."""
 
+import argparse
+import io
 import json
 import pickle
 import re
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -16,10 +18,15 @@ from .hub_trunks import rename_detr, rename_dinov2, rename_resnet
 # The entry of a checkpoint, or of safetensors metadata, that holds our own data.
 INFO_KEY = "ev_detectron"
 WEIGHTS_VERSION = 1
+# Detectron2's way to ask that a file's keys be matched to the model's by their endings.
+_HEURISTICS_QUERY = re.compile(r"[?&]matching_heuristics=(True|False)$")
 
 
 def read_weights(path: str, *, key: str = "MODEL.WEIGHTS") -> dict[str, Any]:
     """A dict with "model", and `INFO_KEY` for files of ours. Downloads the file if need be."""
+    if query := _HEURISTICS_QUERY.search(path):
+        heuristics = {"matching_heuristics": True} if query[1] == "True" else {}
+        return read_weights(path[: query.start()], key=key) | heuristics
     try:
         local = PathManager.get_local_path(path)
     except InputError:
@@ -34,15 +41,16 @@ def read_weights(path: str, *, key: str = "MODEL.WEIGHTS") -> dict[str, Any]:
         ) from None
     if not PathManager.isfile(local):
         raise InputError(f"The weights {path} do not exist. Put them there, or set {key}.")
-    suffix = path.rsplit(".", 1)[-1].lower()
+    # Of the local file, as a catalog:// name has no suffix and a URL may go on after it.
+    suffix = local.rsplit(".", 1)[-1].lower()
+    readers = {"safetensors": _read_safetensors, "pkl": _read_pickle, "pyth": _read_pycls}
     try:
-        checkpoint = {"safetensors": _read_safetensors, "pkl": _read_pickle}.get(
-            suffix, _read_torch
-        )(local)
+        checkpoint = readers.get(suffix, _read_torch)(local)
     except InputError:
         raise
     except Exception as error:  # A damaged file can fail in any way.
-        reason = _first_line(error)
+        refused = re.search(r"GLOBAL (\S+)", str(error))
+        reason = f"it refers to {refused[1]}" if refused else _first_line(error)
         raise InputError(f"{path} is damaged, or holds more than weights: {reason}") from None
     if INFO_KEY in checkpoint:
         check_format_version(checkpoint[INFO_KEY].get("format_version"), WEIGHTS_VERSION, path)
@@ -55,22 +63,42 @@ def _first_line(error: Exception) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
+def _load_tensors(file: str | IO[bytes]) -> Any:
+    """`torch.load` of tensors, and of the plain data that training scripts save beside them."""
+    builders: list[Any] = [np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]]
+    # NumPy 1 and 2 keep these in different modules.
+    allowed: list[Any] = [
+        (builder, f"numpy.{module}.multiarray.{builder.__name__}")
+        for builder in builders
+        for module in ("core", "_core")
+    ]
+    allowed += [type(np.dtype(code)) for code in f"?U{np.typecodes['AllInteger']}efd"]
+    with torch.serialization.safe_globals([*allowed, np.ndarray, np.dtype, argparse.Namespace]):
+        return torch.load(file, map_location="cpu", weights_only=True)
+
+
 def _read_torch(path: str) -> dict[str, Any]:
-    # Detectron2's hooks can leave NumPy scalars in a checkpoint.
-    scalar: Any = np.float64(0).__reduce__()[0]
-    dtypes = [type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")]
-    with torch.serialization.safe_globals([scalar, np.dtype, *dtypes]):
-        loaded = torch.load(path, map_location="cpu", weights_only=True)
+    loaded = _load_tensors(path)
     return loaded if "model" in loaded else {"model": loaded}
+
+
+def _read_pycls(path: str) -> dict[str, Any]:
+    state = _load_tensors(path)["model_state"]
+    weights = {k: v for k, v in state.items() if not k.endswith("num_batches_tracked")}
+    return {"model": weights, "matching_heuristics": True}
 
 
 class _ArraysOnly(pickle.Unpickler):
     _ALLOWED = re.compile(
         r"numpy\.(ndarray|dtype)|numpy\._?core\.(multiarray\.(_reconstruct|scalar)"
         r"|numeric\._frombuffer)|collections\.OrderedDict|_codecs\.encode"
+        r"|torch\._utils\._rebuild_(tensor_v2|parameter)"
     )
 
     def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("torch.storage", "_load_from_bytes"):
+            # PyTorch's own would unpickle these bytes without limits, and onto their old device.
+            return lambda data: _load_tensors(io.BytesIO(data))
         if not self._ALLOWED.fullmatch(f"{module}.{name}"):
             raise pickle.UnpicklingError(f"it refers to {module}.{name}")
         return super().find_class(module, name)
@@ -78,9 +106,15 @@ class _ArraysOnly(pickle.Unpickler):
 
 def _read_pickle(path: str) -> dict[str, Any]:
     with open(path, "rb") as file:
+        if file.read(4) == b"PK\3\4":
+            # A ZIP archive, as torch.save writes under any name.
+            return _read_torch(path)
+        file.seek(0)
         data = _ArraysOnly(file, encoding="latin1").load()
     if "model" in data:
         return data
+    if any(isinstance(value, torch.Tensor) for value in data.values()):
+        return {"model": data}
     # Caffe2 blobs, whose names Detectron2 converts.
     blobs = {k: v for k, v in data.get("blobs", data).items() if not k.endswith("_momentum")}
     return {"model": blobs, "__author__": "Caffe2", "matching_heuristics": True}
