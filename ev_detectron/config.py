@@ -4,9 +4,14 @@ Symbols are those of Khandelwal et al. (arXiv 1811.09796) under EVIDENCE, and th
 (arXiv 2006.04096) under CONSISTENCY.
 """
 
+import logging
+
 import torch
 from detectron2.config import CfgNode as CN
+from detectron2.config import get_cfg
 from detectron2.projects.deeplab import add_deeplab_config
+
+logger = logging.getLogger(__name__)
 
 CONFIG_VERSION = 1
 BACKGROUND_NAMES = ("background", "bg", "other", "none", "void", "unlabeled", "0")
@@ -14,11 +19,10 @@ BACKGROUND_NAMES = ("background", "bg", "other", "none", "void", "unlabeled", "0
 
 def add_evidence_config(cfg: CN) -> None:
     """Add our keys, and those of Detectron2's DeepLab project, to a Detectron2 config."""
+    _default_to_cpu_without_gpu(cfg.MODEL)
     if "POLY_LR_POWER" not in cfg.SOLVER:
         add_deeplab_config(cfg)
     _add_model_keys(cfg.MODEL)
-    if not torch.cuda.is_available():
-        cfg.MODEL.DEVICE = "cpu"
     # "SGD" or "AdamW". SOLVER.AMP.ENABLED trains in float16 on CUDA, and in bfloat16 on a CPU
     # that has it.
     cfg.SOLVER.OPTIMIZER = "SGD"
@@ -84,8 +88,8 @@ def add_evidence_config(cfg: CN) -> None:
     ev.CPU_THREADS = 4
     # "exact" runs the model's own operations. "float32" folds norms and takes quicker kernels,
     # which round differently. "bfloat16" also halves the precision of the heavy layers. "auto" is
-    # "bfloat16" where the hardware has it, and else "float32".
-    ev.PRECISION = "auto"
+    # "bfloat16" for a ready model's own weights where the hardware has it, and else "float32".
+    ev.PRECISION = "float32"
     # Of so many images, those of one size pass the backbone together. 0 means 1 on a CPU, where
     # batches gain nothing, and 8 on a GPU.
     ev.BATCH_SIZE = 0
@@ -146,6 +150,15 @@ def without_crop(cfg: CN) -> CN:
     cfg.defrost()
     cfg.INPUT.CROP.ENABLED = False
     return cfg
+
+
+def _default_to_cpu_without_gpu(model: CN) -> None:
+    """Detectron2's default is "cuda". Any other device was chosen, and stays."""
+    if model.DEVICE == "cuda" and not torch.cuda.is_available():
+        if model != get_cfg().MODEL:
+            # In a config that is filled in already, a chosen "cuda" looks like the default.
+            logger.warning("PyTorch finds no GPU, so MODEL.DEVICE is cpu and not the default cuda.")
+        model.DEVICE = "cpu"
 
 
 def _add_model_keys(model: CN) -> None:

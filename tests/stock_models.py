@@ -1,10 +1,15 @@
 """Detectron2's own architectures from its own configs, made small, with random weights."""
 
+from pathlib import Path
+
+import detectron2
 import torch
-from detectron2 import model_zoo
+from detectron2.config import get_cfg
 from detectron2.modeling import build_model
 from detectron2.projects.deeplab import add_deeplab_config
 
+# detectron2.model_zoo cannot be imported from setuptools 82 on.
+ZOO = Path(detectron2.__file__).parent / "model_zoo/configs"
 NAMES = ["dog", "cat", "couch"]
 STUFF = ["things", "sky", "grass"]
 DETECTORS = {
@@ -45,8 +50,14 @@ def as_opts(model_settings):
     return [item for key, value in model_settings.items() for item in (f"MODEL.{key}", value)]
 
 
+def zoo_config(name):
+    cfg = get_cfg()
+    cfg.merge_from_file(str(ZOO / name))
+    return cfg
+
+
 def stock_config(kind, *opts):
-    cfg = model_zoo.get_config(CONFIGS[kind])
+    cfg = zoo_config(CONFIGS[kind])
     if kind == "deeplab":
         add_deeplab_config(cfg)
     cfg.merge_from_list([*as_opts(SMALL | (_DEEPLAB if kind == "deeplab" else {})), *opts])

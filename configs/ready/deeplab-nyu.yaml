@@ -3,6 +3,7 @@ _BASE_: ../cpu/deeplab_nyu_tag.yaml
 MODEL:
   WEIGHTS: ev://weights/deeplab-nyu.safetensors
 EVIDENCE:
+  PRECISION: auto
   METHOD: posterior
   POSTERIOR:
     PRESENT: 0.95

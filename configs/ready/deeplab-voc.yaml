@@ -3,6 +3,7 @@ _BASE_: ../cpu/deeplab_voc_tag.yaml
 MODEL:
   WEIGHTS: ev://weights/deeplab-voc.safetensors
 EVIDENCE:
+  PRECISION: auto
   METHOD: posterior
   POSTERIOR:
     PRESENT: 0.75

@@ -2,4 +2,6 @@
 _BASE_: ../cpu/dense_nyu_consistent.yaml
 MODEL:
   WEIGHTS: ev://weights/dense-nyu.safetensors
+EVIDENCE:
+  PRECISION: auto
 OUTPUT_DIR: output/dense-nyu

@@ -3,6 +3,7 @@ _BASE_: ../cpu/detr.yaml
 MODEL:
   WEIGHTS: ev://weights/detr-coco.safetensors
 EVIDENCE:
+  PRECISION: auto
   METHOD: posterior
   POSTERIOR:
     PRESENT: 0.98

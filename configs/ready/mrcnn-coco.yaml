@@ -3,6 +3,7 @@ _BASE_: ../cpu/mrcnn_heads_only.yaml
 MODEL:
   WEIGHTS: ev://weights/mrcnn-coco.safetensors
 EVIDENCE:
+  PRECISION: auto
   METHOD: posterior
   POSTERIOR:
     PRESENT: 0.95

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
@@ -11,12 +11,14 @@ import torch
 from detectron2.config import CfgNode
 from torch import nn
 
-from ..errors import require
+from ..errors import InputError, require
 from ..evidence import Evidence, list_readings
+from ..evidence.evidence import FIELD_NAMES
 from ..modeling import Activations, EvidenceModel
 from ..modeling.arithmetic import PRECISIONS, has_bfloat16
 from ..modeling.graph import device_of
 from ..modeling.parameters import eval_mode
+from ..modeling.stock import OpaqueModel
 from .method import NonFiniteStep, build_methods, resolve_method
 
 # What became of an image: conditioned; plain for want of evidence; plain because the method has no
@@ -28,6 +30,7 @@ _LOCK = threading.RLock()
 _GPU_BATCH = 8
 
 Inputs = dict[str, Any]
+Decode = Callable[[Activations], list[dict[str, Any]]]
 
 
 class ConditionedModel(nn.Module):
@@ -49,14 +52,22 @@ class ConditionedModel(nn.Module):
             "BATCH_SIZE must be 0 or more": self._batch_size >= 0,
         }
         require("EVIDENCE.", demands)
+        on_mps = device_of(model).type == "mps"
+        if on_mps and model.task == "instances" and self.method not in ("none", "prune"):
+            raise InputError(
+                f"The method '{self.method}' computes in float64, which the device mps lacks. Set "
+                "MODEL.DEVICE to cpu, or move the model there."
+            )
         self.training = False
 
     @property
     def precision(self) -> str:
-        """`EVIDENCE.PRECISION`, with "auto" resolved for the device that the model is on now."""
+        """`EVIDENCE.PRECISION`, with "auto" resolved for the model's weights and present device."""
         if self._precision != "auto":
             return self._precision
-        return "bfloat16" if has_bfloat16(device_of(self.model)) else "float32"
+        # Configs pass "auto" on to other weights, which bfloat16 may harm.
+        halved = self.model.has_ready_weights and has_bfloat16(device_of(self.model))
+        return "bfloat16" if halved else "float32"
 
     @property
     def batch_size(self) -> int:
@@ -69,14 +80,33 @@ class ConditionedModel(nn.Module):
     def forward(self, batched_inputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """
         Args:
-            batched_inputs: Detectron2's dicts, each with an optional "evidence".
+            batched_inputs: Detectron2's dicts, each with an optional "evidence". The fields of
+                `Evidence`, such as "captions", may also be keys of the dict itself.
 
         Returns:
             The model's output for each, plus "conditioning", one of `STATUSES`, and "readings",
             which says which words were read as which class.
         """
-        encoded = self.encode_all(batched_inputs)
-        return [self.predict(plain, inputs.get("evidence")) for inputs, plain in encoded]
+        # Nothing reads these activations again, so the outputs may share their tensors.
+        return [
+            self._predict(plain, self._evidence_of(inputs), lambda values: values["outputs"])
+            for inputs, plain in self.encode_all(batched_inputs)
+        ]
+
+    def _evidence_of(self, inputs: Inputs) -> Evidence:
+        evidence = Evidence.parse(inputs.get("evidence"))
+        fields = {name: inputs[name] for name in FIELD_NAMES if inputs.get(name) is not None}
+        if not isinstance(self.model, OpaqueModel):
+            return evidence.merge(Evidence.parse(fields)) if fields else evidence
+        # An unknown architecture may read these keys itself, as prompts for instance.
+        if fields and "evidence" not in inputs:
+            name = next(iter(fields))
+            raise InputError(
+                f"The input's '{name}' may be evidence, or for {type(self.model.network).__name__} "
+                f"to read. For evidence, write 'evidence': {{'{name}': ...}}. To pass it to the "
+                "model, add 'evidence': None."
+            )
+        return evidence
 
     def encode(self, inputs: dict[str, Any]) -> Activations:
         """An image's plain activations, which any number of `predict` calls can share."""
@@ -102,28 +132,42 @@ class ConditionedModel(nn.Module):
         return any([method.uses(evidence) for method in self._methods])
 
     def predict(self, plain: Activations, evidence: Any, output: str = "outputs") -> dict[str, Any]:
-        """One encoded image's output. `output` names the value of the graph to decode."""
-        evidence = Evidence.parse(evidence)
+        """One encoded image's output.
+
+        Args:
+            output: the value of the graph to decode. The caller may edit "outputs". Any other is
+                shared with `plain`, and is only to be read.
+        """
+        self.check_encoded(plain)
+        read = Activations.take if output == "outputs" else Activations.__getitem__
+        return self._predict(plain, Evidence.parse(evidence), lambda values: read(values, output))
+
+    def check_encoded(self, plain: Activations) -> None:
+        """Refuse another model's encoded image, which would predict with that model's weights."""
+        if plain.graph.model is not self.model or plain.graph.precision != self.precision:
+            raise InputError("Another predictor encoded this image. Encode it again with this one.")
+
+    def _predict(self, plain: Activations, evidence: Evidence, decode: Decode) -> dict[str, Any]:
         status = "unused" if evidence else "no_evidence"
         with self.inference():
             if self.check(evidence):
                 try:
                     return {
-                        **self._condition(plain, evidence, output),
+                        **self._condition(plain, evidence, decode),
                         "conditioning": "conditioned",
                         "readings": list_readings(evidence, self.model.classes),
                     }
                 except NonFiniteStep:
                     status = "fallback"
-            return {**plain[output][0], "conditioning": status, "readings": []}
+            return {**decode(plain)[0], "conditioning": status, "readings": []}
 
     def _condition(
-        self, activations: Activations, evidence: Evidence, output: str
+        self, activations: Activations, evidence: Evidence, decode: Decode
     ) -> dict[str, Any]:
         for method in self._methods:
             if method.uses(evidence):
                 activations = method(activations, evidence)
-        result = activations[output][0]
+        result = decode(activations)[0]
         # Finite weights can still overflow, and Detectron2 would drop those boxes in silence.
         if not activations.is_finite():
             raise NonFiniteStep

@@ -13,7 +13,7 @@ from detectron2.utils.file_io import PathManager
 from ..config import CONFIG_VERSION, add_evidence_config
 from ..errors import InputError, check_format_version, suggestion
 from ..paths import shipped_file
-from .stock_configs import find_in_zoo, without_anchor_expression, zoo_names
+from .stock_configs import find_in_zoo, without_size_expressions, zoo_names
 
 _CONDITIONING_KEYS = (
     "EVIDENCE.METHOD",
@@ -136,7 +136,7 @@ class _Reader(CfgNode):
     def _open_cfg(cls, filename: str) -> Any:
         # As bytes, so that YAML picks the encoding.
         with PathManager.open(filename, "rb") as file:
-            return io.BytesIO(without_anchor_expression(file.read()))
+            return io.BytesIO(without_size_expressions(file.read()))
 
 
 def _merge(node: CfgNode, values: Mapping[str, Any], prefix: str = "") -> None:

@@ -5,7 +5,7 @@ import os
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.data import DatasetCatalog
+from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import nn
 
@@ -16,7 +16,8 @@ from ..errors import InputError, suggestion
 from ..evidence import ClassNames
 from ..modeling import EvidenceModel, adapt
 from ..modeling.protocol import configured_classes
-from ..modeling.stock import OpaqueModel, StockPanopticFPN
+from ..modeling.stock import OpaqueModel, StockModel, StockPanopticFPN
+from ..modeling.views import build_views
 from .checkpoint import EvidenceCheckpointer
 from .function_training import load_functions
 from .weight_files import INFO_KEY, read_weights
@@ -28,8 +29,7 @@ def build_model(cfg: CfgNode) -> EvidenceModel:
     """The config's model on its device, with untrained weights."""
     if "EVIDENCE" not in cfg:
         raise InputError("The config has no EVIDENCE keys. Call add_evidence_config(cfg) first.")
-    if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
-        raise InputError("MODEL.DEVICE asks for CUDA, and PyTorch finds no GPU. Set it to cpu.")
+    _check_device(cfg.MODEL.DEVICE)
     name = cfg.MODEL.META_ARCHITECTURE
     if name not in META_ARCH_REGISTRY:
         known = [registered for registered, _ in META_ARCH_REGISTRY]
@@ -43,10 +43,24 @@ def build_model(cfg: CfgNode) -> EvidenceModel:
     return model
 
 
+def _check_device(device: str) -> None:
+    if device.startswith("cuda") and not torch.cuda.is_available():
+        raise InputError("MODEL.DEVICE asks for CUDA, and PyTorch finds no GPU. Set it to cpu.")
+    try:
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError):
+        raise InputError(
+            f"MODEL.DEVICE is '{device}', which PyTorch cannot use on this machine. Set it to cpu"
+            f"{' or cuda' if torch.cuda.is_available() else ''}."
+        ) from None
+
+
 def adapt_as_configured(network: nn.Module, cfg: CfgNode) -> EvidenceModel:
     model = adapt(network)
     if isinstance(model, OpaqueModel):
         model.find_task()
+    if isinstance(model, StockModel) and model.task == "sem_seg":
+        model.set_views(build_views(cfg))
     model.configure_classes(configured_classes(cfg))
     return model
 
@@ -68,6 +82,7 @@ def load_model(cfg: CfgNode, *, resume: bool = False) -> EvidenceModel:
     if not path:
         raise InputError("MODEL.WEIGHTS is empty. Set it to a trained checkpoint.")
     checkpointer.load(path)
+    model.has_ready_weights = path.startswith("ev://weights/")
     load_functions(model, cfg)
     optional = ("evidence_heads.", FUNCTIONS_PREFIX)
     if missing := [key for key in checkpointer.unloaded if not key.startswith(optional)]:
@@ -111,8 +126,26 @@ def name_classes(model: EvidenceModel, cfg: CfgNode) -> None:
         if classes := labels.classes(name):
             if isinstance(model, StockPanopticFPN):
                 classes = classes.with_stuff(LABELS["sem_seg"].classes(name).names)
+            elif isinstance(model, OpaqueModel) and model.task == "instances":
+                classes = _panoptic_classes(name, model.map_channels) or classes
             model.set_classes(classes, f"The data set '{name}'")
             return
+
+
+def _panoptic_classes(dataset: str, count: int | None) -> ClassNames | None:
+    """For a model that numbers its `count` things and stuff classes together, as Mask2Former does.
+
+    Its data set then lists them all as `stuff_classes`, and `thing_classes` are in another order.
+    """
+    metadata = MetadataCatalog.get(dataset)
+    things = metadata.get("thing_dataset_id_to_contiguous_id", {})
+    indices = things | metadata.get("stuff_dataset_id_to_contiguous_id", {})
+    names = metadata.get("stuff_classes", [])
+    if len(names) != count or sorted(indices.values()) != list(range(len(names))):
+        return None
+    things_first = sorted(things.values()) == list(range(len(things)))
+    category_ids = sorted(indices, key=indices.__getitem__)
+    return ClassNames(names, category_ids, num_things=len(things) if things_first else None)
 
 
 def number_unnamed_classes(model: EvidenceModel) -> None:

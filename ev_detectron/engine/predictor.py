@@ -81,8 +81,15 @@ class EvidencePredictor:
             (the method has no use for this evidence) or "fallback" (a step was not finite).
             Its "readings" say which words were read as which class.
         """
-        encoded = image if isinstance(image, Activations) else self.encode(image)
-        return self.conditioned.predict(encoded, evidence)
+        if isinstance(image, Activations):
+            return self.conditioned.predict(image, evidence)
+        return self.conditioned([{**self.inputs(image), "evidence": evidence}])[0]
+
+    def _encoded(self, image: np.ndarray | Activations) -> Activations:
+        if not isinstance(image, Activations):
+            return self.encode(image)
+        self.conditioned.check_encoded(image)
+        return image
 
     def doubt(
         self, image: np.ndarray | Activations, evidence: Evidence | Mapping[str, Any]
@@ -90,7 +97,7 @@ class EvidencePredictor:
         """How little the model believes `evidence`. None if that names none of its classes."""
         if not (claims := read_claims(Evidence.parse(evidence), self.model.classes)):
             return None
-        encoded = image if isinstance(image, Activations) else self.encode(image)
+        encoded = self._encoded(image)
         with self.conditioned.inference():
             return doubt(self.cfg, self.model, encoded, claims)
 
@@ -111,4 +118,4 @@ class EvidencePredictor:
             map of the whole image with that mean; and each path's raw "inconsistency".
         """
         self._with_energy.energy.require_calibration()
-        return self._with_energy.of(image if isinstance(image, Activations) else self.encode(image))
+        return self._with_energy.of(self._encoded(image))

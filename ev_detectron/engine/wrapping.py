@@ -22,7 +22,7 @@ def with_evidence(
     *,
     aliases: Aliases | None = None,
     method: str = "auto",
-    precision: str = "auto",
+    precision: str = "float32",
     opts: Sequence[Any] = (),
 ) -> ConditionedModel:
     """A model for inference that takes the same list of dicts, each with an optional "evidence".

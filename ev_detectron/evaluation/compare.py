@@ -63,7 +63,7 @@ def compare(
         "format_version": COMPARISON_VERSION,
         "data": data.description,
         "oracle_tags": data.oracle_tags,
-        "multi_scale": trials[0].cfg.TEST.AUG.ENABLED and data.task == "sem_seg",
+        "multi_scale": all(trial.conditioned.model.is_multi_scale for trial in trials),
         "resamples": resamples,
         "timed_images": timed_images,
         "device": trials[0].cfg.MODEL.DEVICE,

@@ -31,7 +31,12 @@ def normalized_batch(model: Any, inputs: list[dict[str, Any]], divisibility: int
     """
     images = (one["image"].to(model.pixel_mean.device) for one in inputs)
     normalized = [(image - model.pixel_mean) / model.pixel_std for image in images]
-    return ImageList.from_tensors(normalized, divisibility or model.backbone.size_divisibility)
+    if divisibility:
+        return ImageList.from_tensors(normalized, divisibility)
+    # Detectron2's main branch has these constraints, and v0.6 does not.
+    names = ["padding_constraints"] if hasattr(Backbone, "padding_constraints") else []
+    constraints = {name: getattr(model.backbone, name) for name in names}
+    return ImageList.from_tensors(normalized, model.backbone.size_divisibility, **constraints)
 
 
 def backbone_stages(backbone: Backbone, source: str) -> list[Stage]:

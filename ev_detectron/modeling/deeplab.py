@@ -25,7 +25,7 @@ from .grid import choose_grid, pool_grid, unpadded
 from .heads import EvidenceHeads, build_evidence_heads
 from .label_maps import balanced_cross_entropy, logits_at_output_size, move_map, pixel_presence
 from .protocol import BeliefSet, configured_classes
-from .views import View, build_views, with_suffix
+from .views import View, build_views, moved_alike, with_suffix
 
 _HEADS = ("DeepLabV3PlusHead", "DeepLabV3Head")
 
@@ -186,7 +186,7 @@ class EvidenceDeepLab(SemanticSegmentor, DomainModel):
                 stages += [
                     Stage(["inputs"], f"images{suffix}", partial(self._preprocess, view)),
                     *with_suffix(encoder, suffix, shared=[EVIDENCE_INPUT]),
-                    Stage(reads, f"aspp{suffix}", partial(_moved_alike, view)),
+                    Stage(reads, f"aspp{suffix}", partial(moved_alike, view)),
                     *with_suffix(decoder, suffix, shared=[]),
                 ]
         by_view = [name + view.suffix for view in self.views for name in ("images", "logits")]
@@ -262,16 +262,3 @@ def _check_head(head: CfgNode) -> None:
         ),
     }
     require("MODEL.SEM_SEG_HEAD.", demands)
-
-
-def _moved_alike(
-    view: View, images: ImageList, unmoved: Tensor, moved: Tensor, own_images: ImageList, z: Tensor
-) -> Tensor:
-    """A view's z, plus the change that a method made to the z of the input's own view."""
-    if moved is unmoved:
-        return z
-    z = z.clone()
-    for change, own in zip(unpadded(images, moved - unmoved), unpadded(own_images, z), strict=True):
-        change = F.interpolate(change[None], own.shape[-2:], mode="bilinear")[0]
-        own += change.flip(-1) if view.flip else change
-    return z

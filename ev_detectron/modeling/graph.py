@@ -1,13 +1,15 @@
 """A model's inference as named stages, which is all that conditioning needs to know of it."""
 
+import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
 import torch
+from detectron2.structures import Instances
 from torch import Tensor, nn
 from torch.func import functional_call
 
@@ -33,6 +35,21 @@ def all_finite(tensors: Iterable[Tensor]) -> bool:
     """With one read of the device, and no mask as large as a tensor."""
     extremes = [extreme for one in tensors if one.numel() for extreme in one.detach().aminmax()]
     return not extremes or bool(torch.stack(extremes).isfinite().all())
+
+
+def _tensors_in(value: Any) -> Iterator[Tensor]:
+    """Those in lists, dicts, `Instances`, and wrappers such as `Boxes`."""
+    value = value.get_fields() if isinstance(value, Instances) else getattr(value, "tensor", value)
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _tensors_in(item)
+
+
+def _address(tensor: Tensor) -> int:
+    """The same for a tensor and all its views."""
+    return tensor.untyped_storage().data_ptr()
 
 
 @dataclass(frozen=True)
@@ -228,6 +245,22 @@ class Activations:
         self._values = {name: value for name, value in self._values.items() if name in kept}
         tensors = (getattr(value, "tensor", value) for value in self._values.values())
         return sum(tensor.nbytes for tensor in tensors if isinstance(tensor, Tensor))
+
+    def take(self, name: str) -> Any:
+        """The value, for the caller to keep and edit. It is not cached.
+
+        Only the tensors that it shares with the plain activations are copied.
+        """
+        value, plain = self._value(name), self
+        while plain._parent is not None:
+            plain = plain._parent
+        plain._values.pop(name, None)
+        cached = set(map(_address, _tensors_in(plain._values)))
+        replacements = {
+            id(tensor): tensor.clone() if _address(tensor) in cached else tensor
+            for tensor in _tensors_in(value)
+        }
+        return copy.deepcopy(value, replacements)
 
     def __contains__(self, name: str) -> bool:
         """Whether this variant itself holds the value already."""

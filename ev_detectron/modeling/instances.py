@@ -4,13 +4,30 @@ from collections.abc import Sequence
 
 import torch
 from detectron2.modeling.postprocessing import detector_postprocess
-from detectron2.structures import Instances
+from detectron2.structures import BitMasks, Instances
 from torch import Tensor
 from torch.nn import functional as F
 
 
 def copy_instances(instances: Instances) -> Instances:
     return Instances(instances.image_size, **instances.get_fields())
+
+
+def _as_binary(masks: Tensor) -> Tensor:
+    return masks if masks.dtype == torch.bool else masks > 0.5
+
+
+def with_boxes(instances: Instances) -> Instances:
+    """On the device of their scores, and with their masks' boxes if they have no real ones.
+
+    Mask2Former gives boxes of zeros, on the CPU.
+    """
+    instances = instances.to(instances.scores.device)
+    masks, boxes = (instances.get_fields().get(name) for name in ("pred_masks", "pred_boxes"))
+    pasted = isinstance(masks, Tensor) and masks.dim() == 3
+    if pasted and (boxes is None or not boxes.tensor.any()):
+        instances.pred_boxes = BitMasks(_as_binary(masks)).get_bounding_boxes().to(masks.device)
+    return instances
 
 
 def as_shares(boxes: Tensor, size: Sequence[int]) -> Tensor:
@@ -29,7 +46,7 @@ def rescale(instances: Instances, height: int, width: int) -> Instances:
     # A model that shows only its outputs has pasted its masks already.
     own.whole_masks = own.get_fields().pop("pred_masks")
     own = detector_postprocess(own, height, width)
-    masks = own.get_fields().pop("whole_masks")[:, None].to(torch.uint8)
+    masks = _as_binary(own.get_fields().pop("whole_masks"))[:, None].to(torch.uint8)
     own.pred_masks = F.interpolate(masks, (height, width), mode="nearest-exact")[:, 0].bool()
     return own
 

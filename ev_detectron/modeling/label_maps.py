@@ -8,6 +8,7 @@ from detectron2.structures import ImageList
 from torch import Tensor
 from torch.nn import functional as F
 
+LEAST_PROBABILITY = 1e-7
 _PRESENCE_CELLS = 4
 # All the logits of a large photo would take gigabytes, so they are resized this many at a time.
 _RESIZED_VALUES = 8_000_000
@@ -83,3 +84,31 @@ def labels_at(logits: Tensor, height: int, width: int) -> Tensor:
 def _channels_last(logits: Tensor) -> Tensor:
     """A batch of one, in the layout that a CPU resizes and reduces quickly."""
     return logits[None].contiguous(memory_format=torch.channels_last)
+
+
+def holds_probabilities(sem_seg: Tensor) -> bool:
+    """Detectron2's heads return logits. Mask classifiers return scores from 0, with any sum."""
+    lowest, highest = sem_seg.aminmax()
+    return bool(lowest >= 0) and (len(sem_seg) > 1 or bool(highest <= 1))
+
+
+def as_class_logits(sem_seg: Tensor) -> Tensor:
+    """Any model's (channels, height, width) map as logits for a softmax.
+
+    A single channel scores its class against the background, which becomes class 0.
+    """
+    scores = sem_seg.float()
+    if not holds_probabilities(scores):
+        return scores if len(scores) > 1 else torch.cat([torch.zeros_like(scores), scores])
+    if len(scores) == 1:
+        scores = torch.cat([1 - scores, scores])
+    total = scores.sum(dim=0).clamp(min=torch.finfo(scores.dtype).tiny)
+    return (scores / total).clamp_(min=LEAST_PROBABILITY).log_()
+
+
+def in_form_of(sem_seg: Tensor, logits: Tensor) -> Tensor:
+    """Undoes `as_class_logits`: `logits` as the kind of map that `sem_seg` is."""
+    if len(sem_seg) == 1:
+        log_odds = logits[1:] - logits[:1]
+        return log_odds.sigmoid() if holds_probabilities(sem_seg) else log_odds
+    return logits.softmax(dim=0) * sem_seg.sum(dim=0) if holds_probabilities(sem_seg) else logits

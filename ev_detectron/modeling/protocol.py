@@ -14,6 +14,7 @@ from ..evidence import ClassNames
 from ..evidence.class_names import Aliases
 from .graph import Activations, Graph, Stage
 from .heads import EvidenceHeads
+from .views import View
 
 # A logit that has probability 0 after a softmax or sigmoid, yet is finite for any method.
 RULED_OUT = -1e4
@@ -56,8 +57,10 @@ class EvidenceModel(nn.Module):
         belief_sets: the class scores that `posterior` and `prune` edit.
         classifiers: the layers that give those scores, which `weights` adapts by default.
         latent_features: the values that make up z.
+        views: the scales and flips over which it averages a label map.
         aliases, background_names: see `ClassNames`. They apply to classes that are set later.
         provenance: how the weights came to be. Checkpoints store it.
+        has_ready_weights: whether they are a ready model's, with a known accuracy in bfloat16.
     """
 
     task: str = "instances"
@@ -68,9 +71,11 @@ class EvidenceModel(nn.Module):
     belief_sets: Sequence[BeliefSet]
     classifiers: Sequence[nn.Module] = ()
     latent_features: Sequence[str]
+    views: Sequence[View] = (View(),)
     aliases: Aliases
     background_names: Sequence[str]
     provenance: dict[str, Any]
+    has_ready_weights = False
 
     def init_evidence(
         self,
@@ -109,6 +114,10 @@ class EvidenceModel(nn.Module):
     def network(self) -> nn.Module:
         """The module whose keys checkpoints and `LAYERS` use."""
         return self
+
+    @property
+    def is_multi_scale(self) -> bool:
+        return len({view.min_size for view in self.views}) > 1
 
     @property
     def domains(self) -> list[str]:

@@ -1,16 +1,18 @@
 """Multi-scale and flip inference: further views of an image, as further stages of its graph."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from detectron2.config import CfgNode
+from detectron2.structures import ImageList
 from torch import Tensor
 from torch.nn import functional as F
 
 from ..errors import InputError
 from .graph import Stage
+from .grid import unpadded
 
 
 class View(NamedTuple):
@@ -69,3 +71,27 @@ def with_suffix(stages: Sequence[Stage], suffix: str, shared: Collection[str]) -
 
 def _run_with_suffix(stage: Stage, suffix: str, *inputs: Any) -> dict[str, Any]:
     return {name + suffix: value for name, value in stage.run(*inputs).items()}
+
+
+def moved_alike(
+    view: View, images: ImageList, unmoved: Tensor, moved: Tensor, view_images: ImageList, z: Tensor
+) -> Tensor:
+    """A view's z, plus the change that a method made to the z of the input's own view."""
+    if moved is unmoved:
+        return z
+    z = z.clone()
+    changes = unpadded(images, moved - unmoved)
+    for change, image_z in zip(changes, unpadded(view_images, z), strict=True):
+        change = F.interpolate(change[None], image_z.shape[-2:], mode="bilinear")[0]
+        image_z += change.flip(-1) if view.flip else change
+    return z
+
+
+def mean_over_views(views: Sequence[View], maps: Iterable[Tensor], size: Sequence[int]) -> Tensor:
+    """(classes, *size): the mean of each view's unpadded (classes, height, width) map."""
+    resized = (F.interpolate(scores[None], tuple(size), mode="bilinear")[0] for scores in maps)
+    aligned = (
+        scores.flip(-1) if view.flip else scores
+        for view, scores in zip(views, resized, strict=True)
+    )
+    return sum(aligned, next(aligned)) / len(views)

@@ -1,18 +1,18 @@
 """The commands, on configs and checkpoints that know nothing of ev_detectron."""
 
 import json
+import sys
 
 import pytest
 import torch
 import yaml
-from detectron2 import model_zoo
 from detectron2.data.detection_utils import read_image
 from detectron2.engine import DefaultPredictor
-from stock_models import CONFIGS, SMALL, as_opts, stock_config, stock_model
+from stock_models import CONFIGS, SMALL, as_opts, stock_config, stock_model, zoo_config
 from support import TinyModel, run_python
 
 from ev_detectron import EvidencePredictor, InputError, load_config
-from ev_detectron.engine.stock_configs import zoo_names
+from ev_detectron.engine.stock_configs import find_in_zoo, zoo_names
 from ev_detectron_cli import main
 
 OWN_MODEL = """
@@ -76,11 +76,15 @@ def test_every_command_takes_a_stock_config(kind, tiny_config, image_folder, tmp
     assert "pass --eval-only" in stock.cli("train", opts=opts)
 
 
-def test_a_model_zoo_name_brings_its_config_weights_and_class_names(image_folder, tmp_path, capsys):
+def test_a_model_zoo_name_brings_its_config_weights_and_class_names(
+    image_folder, tmp_path, capsys, monkeypatch
+):
+    for module in ("pkg_resources", "detectron2.model_zoo"):
+        monkeypatch.setitem(sys.modules, module, None)
     name = CONFIGS["retinanet"]
     cfg = load_config(model=name.removesuffix(".yaml"))
-    assert model_zoo.get_checkpoint_url(name) == cfg.MODEL.WEIGHTS
-    assert cfg.MODEL.ANCHOR_GENERATOR == model_zoo.get_config(name).MODEL.ANCHOR_GENERATOR
+    assert cfg.MODEL.WEIGHTS.endswith("/retinanet_R_50_FPN_1x/190397773/model_final_bfca0b.pkl")
+    assert cfg.MODEL.ANCHOR_GENERATOR == zoo_config(name).MODEL.ANCHOR_GENERATOR
 
     coco = ["MODEL.RETINANET.NUM_CLASSES", 80]
     torch.save({"model": stock_model("retinanet", *coco).state_dict()}, tmp_path / "w.pth")
@@ -88,6 +92,13 @@ def test_a_model_zoo_name_brings_its_config_weights_and_class_names(image_folder
     arguments = [image_folder / "test_1.png", "--tags", "sofa", "--output", tmp_path / "p"]
     main(map(str, ["predict", *arguments, "--model", name, "--opts", *opts]))
     assert 'read "sofa" as couch' in capsys.readouterr().out
+
+
+def test_the_zoo_weights_are_those_that_detectron2_names():
+    pytest.importorskip("pkg_resources")
+    from detectron2.model_zoo.model_zoo import _ModelZooUrls
+
+    assert all(find_in_zoo(name)[1] == _ModelZooUrls.query(name) for name in zoo_names())
 
 
 def test_every_yaml_of_the_zoo_loads():
@@ -107,8 +118,7 @@ def test_the_predictor_stands_in_for_the_default_one(image_folder, tmp_path):
     image = read_image(str(image_folder / "test_1.png"), "BGR")
     ours, theirs = (make(cfg)(image)["instances"] for make in (EvidencePredictor, DefaultPredictor))
     assert len(ours) > 0
-    # A stock config gets bfloat16 where the hardware has it.
-    torch.testing.assert_close(ours.scores, theirs.scores, atol=2e-3, rtol=0)
+    torch.testing.assert_close(ours.scores, theirs.scores, atol=1e-4, rtol=0)
 
 
 def test_a_project_with_its_own_architecture_and_keys_is_imported(tiny_config, tmp_path):

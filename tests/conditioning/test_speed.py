@@ -15,12 +15,19 @@ TAGS = [{"tags": ["red box"]}, {"absent_tags": ["red box"]}, None, {"tags": ["bl
 
 
 @pytest.mark.parametrize("hardware", [False, True])
-def test_auto_is_bfloat16_just_where_the_hardware_has_it(predictor, image, monkeypatch, hardware):
+@pytest.mark.parametrize("ready", [False, True])
+def test_auto_is_bfloat16_just_for_ready_weights_on_hardware_that_has_it(
+    predictor, image, tiny_weights, monkeypatch, hardware, ready
+):
     monkeypatch.setattr("ev_detectron.conditioning.wrapper.has_bfloat16", lambda _: hardware)
+    monkeypatch.setattr("ev_detectron.paths.shipped_file", lambda _: tiny_weights)
+    weights = ["MODEL.WEIGHTS", "ev://weights/tiny.pth" if ready else tiny_weights]
     auto, half, full = (
-        predictor("EVIDENCE.PRECISION", one)(image) for one in ("auto", "bfloat16", "float32")
+        predictor(*weights, "EVIDENCE.PRECISION", name)(image)
+        for name in ("auto", "bfloat16", "float32")
     )
-    assert (same_instances(auto, half), same_instances(auto, full)) == (hardware, not hardware)
+    halved = hardware and ready
+    assert (same_instances(auto, half), same_instances(auto, full)) == (halved, not halved)
 
 
 @pytest.mark.parametrize("device", DEVICES)

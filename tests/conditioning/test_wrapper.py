@@ -93,6 +93,48 @@ def test_an_encoded_image_runs_its_frozen_prefix_once(predictor, image):
     assert list(calls.values()) == [1, 3]
 
 
+def tensors_of(output):
+    fields = output["instances"].get_fields() if "instances" in output else {}
+    values = [getattr(value, "tensor", value) for value in (output | fields).values()]
+    return [value for value in values if isinstance(value, torch.Tensor)]
+
+
+@pytest.mark.parametrize("model", ["predictor", "deeplab", "dense", "captioner"])
+@pytest.mark.parametrize("evidence", [None, {"absent_tags": ["red box"]}])
+def test_editing_an_output_leaves_the_encoded_image_alone(request, image, model, evidence):
+    fixture = request.getfixturevalue(model)
+    run = getattr(fixture, "predictor", fixture)("EVIDENCE.METHOD", "auto")
+    # At the input's own size, no resizing makes a copy.
+    inputs = {"image": run.inputs(image)["image"]}
+    encoded = run.conditioned.encode(inputs)
+    edited = run(encoded, evidence)
+    for tensor in tensors_of(edited):
+        tensor.zero_()
+    if "instances" in edited:
+        edited["instances"].remove("scores")
+    edited.clear()
+    for given in (None, evidence):
+        again, (fresh,) = run(encoded, given), run.conditioned([{**inputs, "evidence": given}])
+        assert again.get("caption") == fresh.get("caption")
+        torch.testing.assert_close(tensors_of(again), tensors_of(fresh), atol=0, rtol=0)
+
+
+def test_another_predictors_encoded_image_is_refused(predictor, image):
+    run, encoded = predictor(), predictor().encode(image)
+    for call in (run, run.doubt):
+        with pytest.raises(InputError, match="Another predictor encoded this image"):
+            call(encoded, EVIDENCE)
+
+
+def test_evidence_may_be_keys_of_the_input_itself(predictor, image):
+    run = predictor()
+    inputs = {**run.inputs(image), "captions": EVIDENCE.captions}
+    rest = {"tags": EVIDENCE.tags, "tags_exhaustive": True}
+    for output in run.conditioned([inputs | rest, {**inputs, "evidence": rest}]):
+        assert output["conditioning"] == "conditioned"
+        assert same_instances(output, run(image, EVIDENCE))
+
+
 @pytest.mark.parametrize(
     "context", [torch.inference_mode, torch.no_grad, lambda: torch.autocast("cpu")]
 )

@@ -5,15 +5,26 @@ from functools import partial
 
 import pytest
 import torch
-from detectron2 import model_zoo
-from detectron2.config import instantiate
-from detectron2.modeling import GeneralizedRCNN
+from detectron2.config import LazyConfig, instantiate
+from detectron2.modeling import Backbone, GeneralizedRCNN
 from detectron2.structures import Boxes, Instances
-from stock_models import CONFIGS, DETECTORS, NAMES, STUFF, stock_inputs, stock_model
+from stock_models import (
+    CONFIGS,
+    DETECTORS,
+    NAMES,
+    STUFF,
+    ZOO,
+    stock_config,
+    stock_inputs,
+    stock_model,
+)
 from support import same_state, state_of
 from torch import nn
+from torch.nn import functional as F
 
-from ev_detectron import InputError, with_evidence
+from ev_detectron import ConditionedModel, InputError, with_evidence
+from ev_detectron.config import with_evidence_keys
+from ev_detectron.engine.loading import adapt_as_configured
 
 
 def assert_same(ours, theirs):
@@ -69,6 +80,11 @@ def test_the_quick_ways_stay_near_the_stock_output(kind, precision, tolerance, d
         scores = ours["instances"].scores
         close(scores[:3], theirs["instances"].scores[:3])
         assert not torch.equal(scores, scores.bfloat16().float())
+
+
+def test_a_users_model_is_in_float32_whatever_the_hardware(monkeypatch):
+    monkeypatch.setattr("ev_detectron.conditioning.wrapper.has_bfloat16", lambda _: True)
+    assert with_evidence(stock_model("fpn"), NAMES).precision == "float32"
 
 
 @pytest.mark.parametrize("kind", CONFIGS)
@@ -162,8 +178,62 @@ def test_panoptic_evidence_reaches_the_stuff_but_a_list_of_things_spares_it():
     assert stuff({"tags": ["grass"], "tags_exhaustive": True}) == {"grass"}
 
 
+def test_a_panoptic_model_may_have_no_stuff():
+    model = stock_model("panoptic", "MODEL.SEM_SEG_HEAD.NUM_CLASSES", 1)
+    assert [
+        beliefs.dense for beliefs in with_evidence(model, [*NAMES, "things"]).model.belief_sets
+    ] == [False]
+
+
+@pytest.mark.parametrize("kind", ["deeplab", "fpn"])
+def test_padding_constraints_count_as_they_do_in_this_detectron2(kind):
+    model = stock_model(kind)
+    constraints = {"square_size": 128}
+    if hasattr(Backbone, "padding_constraints"):
+        constraints = property(lambda _: {"square_size": 128})
+    backbone = type(model.backbone)
+    model.backbone.__class__ = type("Square", (backbone,), {"padding_constraints": constraints})
+    assert_same(conditioned(model, None), plain(model))
+
+
+def with_views(model, sizes, method="posterior", kind="deeplab"):
+    views = ["TEST.AUG.ENABLED", True, "TEST.AUG.MIN_SIZES", sizes, "INPUT.MIN_SIZE_TEST", 70]
+    cfg = with_evidence_keys(stock_config(kind, *views))
+    cfg.EVIDENCE.CLASS_NAMES = NAMES
+    return ConditionedModel(cfg, adapt_as_configured(model, cfg), method)
+
+
+@torch.no_grad()
+def test_a_segmentor_averages_its_own_outputs_over_scales_and_flips():
+    model, image = stock_model("deeplab"), stock_inputs()[0]["image"]
+    larger = F.interpolate(image[None], (105, 135), mode="bilinear", antialias=True)[0]
+    maps = []
+    for scaled in (image, larger):
+        maps.append(model([{"image": scaled, "height": 70, "width": 90}])[0]["sem_seg"])
+        flipped = [{"image": scaled.flip(-1), "height": 70, "width": 90}]
+        maps.append(model(flipped)[0]["sem_seg"].flip(-1))
+    ours = with_views(model, [70, 105])([{"image": image}])[0]["sem_seg"]
+    torch.testing.assert_close(ours, sum(maps) / 4, atol=1e-4, rtol=0)
+    assert not torch.allclose(ours, maps[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["posterior", "prune", "weights", "latent"])
+def test_every_method_reaches_the_other_scales(method):
+    model = with_views(stock_model("deeplab"), [56, 105], method)
+    before, after = (model(stock_inputs(absent_tags=tags))[0] for tags in ([], ["cat"]))
+    assert belief(after, 1) < 0.98 * belief(before, 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "sizes", "expected"),
+    [("deeplab", [70, 105], True), ("deeplab", [105], False), ("fpn", [70, 105], False)],
+)
+def test_only_a_model_that_runs_several_scales_is_multi_scale(kind, sizes, expected):
+    assert with_views(stock_model(kind), sizes, kind=kind).model.is_multi_scale == expected
+
+
 def test_a_model_from_a_lazy_config_is_seen_into():
-    lazy = model_zoo.get_config("common/models/mask_rcnn_fpn.py").model
+    lazy = LazyConfig.load(str(ZOO / "common/models/mask_rcnn_fpn.py")).model
     lazy.roi_heads.num_classes, lazy.pixel_std = 3, [1e4] * 3
     lazy.proposal_generator.post_nms_topk = (2, 2)
     model = instantiate(lazy).eval()

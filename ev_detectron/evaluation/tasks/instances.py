@@ -24,19 +24,22 @@ class InstanceScoring(Scoring):
     def __init__(self, cfg: CfgNode, data: EvaluationSet) -> None:
         super().__init__(cfg, data)
         masks = [Measure("segm", "AP", "mask", "detections")]
-        masks += [
-            Measure("boundary", "AP", "boundary", "detections")
-        ] * cfg.EVIDENCE.TEST.BOUNDARIES
-        self.measures = [
-            *(masks if cfg.MODEL.MASK_ON and _has_masks(data) else []),
-            self.tuning_measure,
-        ]
+        if cfg.EVIDENCE.TEST.BOUNDARIES:
+            masks.append(Measure("boundary", "AP", "boundary", "detections"))
+        self._all_measures = [*(masks if _has_masks(data) else []), self.tuning_measure]
+        self.measures = self._all_measures if cfg.MODEL.MASK_ON else [self.tuning_measure]
+
+    def notice_masks(self, output: dict[str, Any]) -> None:
+        """Score masks once an output has any. Mask2Former has them without `MODEL.MASK_ON`."""
+        if output["instances"].has("pred_masks"):
+            self.measures = self._all_measures
 
     @cached_property
     def _ground_truth(self) -> dict[str, Any]:
         return ground_truth(self.data)
 
     def collect(self, output: dict[str, Any], inputs: dict[str, Any]) -> list[Result]:
+        self.notice_masks(output)
         return coco_results(output["instances"], inputs, self.data.classes)
 
     def scores(
@@ -45,8 +48,7 @@ class InstanceScoring(Scoring):
         return InstanceScores(self._ground_truth, results, measure.task, by_size=details)
 
     def evaluator(self, output_dir: str) -> "InstanceEvaluator":
-        tasks = [one.task for one in self.measures if one.task != "boundary"]
-        return InstanceEvaluator(self.data, output_dir, tasks)
+        return InstanceEvaluator(self, output_dir)
 
 
 def _has_masks(data: EvaluationSet) -> bool:
@@ -56,7 +58,8 @@ def _has_masks(data: EvaluationSet) -> bool:
 class InstanceEvaluator(COCOEvaluator):
     """`COCOEvaluator` on exactly the images of an `EvaluationSet`, with no cached ground truth."""
 
-    def __init__(self, data: EvaluationSet, output_dir: str, tasks: list[str]) -> None:
+    def __init__(self, scoring: InstanceScoring, output_dir: str) -> None:
+        self._scoring, data = scoring, scoring.data
         self._labelled_ids = {record["image_id"] for record in data.labelled}
         truth = ground_truth(data)
         if not self._labelled_ids:
@@ -72,10 +75,15 @@ class InstanceEvaluator(COCOEvaluator):
                     c: i for i, c in enumerate(data.classes.category_ids)
                 },
             )
-            super().__init__(folder, tasks=tasks, output_dir=output_dir)
+            super().__init__(folder, output_dir=output_dir)
             MetadataCatalog.remove(folder)
 
     def process(self, inputs: list[dict], outputs: list[dict]) -> None:
         for one, output in zip(inputs, outputs, strict=True):
+            self._scoring.notice_masks(output)
             if one["image_id"] in self._labelled_ids or not self._labelled_ids:
                 super().process([one], [output])
+
+    def evaluate(self, img_ids: Any = None) -> dict[str, Any]:
+        self._tasks = [m.task for m in self._scoring.measures if m.task != "boundary"]
+        return super().evaluate(img_ids)

@@ -12,7 +12,7 @@ from detectron2.config import CfgNode
 
 from ...data.coco import Record
 from ...data.label_files import labels_of
-from ...modeling.label_maps import labels_at
+from ...modeling.label_maps import as_class_logits, labels_at
 from ..evaluation_set import EvaluationSet
 from .base import GatheringEvaluator, Measure, Result, Scores, Scoring
 from .boundaries import near_boundary
@@ -134,7 +134,10 @@ class SemSegScoring(Scoring):
 
 
 def _labels(output: dict[str, Any], inputs: dict[str, Any]) -> np.ndarray:
-    return labels_at(output["sem_seg"], inputs["height"], inputs["width"]).cpu().numpy()
+    scores = output["sem_seg"]
+    if len(scores) == 1:
+        scores = as_class_logits(scores)
+    return labels_at(scores, inputs["height"], inputs["width"]).cpu().numpy()
 
 
 class SemSegEvaluator(GatheringEvaluator):

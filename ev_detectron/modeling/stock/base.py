@@ -1,6 +1,6 @@
 """What all adapters share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import nn
@@ -9,6 +9,7 @@ from ..backbone_stages import backbone_stages
 from ..graph import Stage
 from ..heads import EvidenceHeads
 from ..protocol import EvidenceModel
+from ..views import View
 
 _LABELS = ("evidence", "annotations", "instances", "sem_seg")
 
@@ -29,6 +30,10 @@ class StockModel(EvidenceModel):
     @property
     def network(self) -> nn.Module:
         return self.stock
+
+    def set_views(self, views: Sequence[View]) -> None:
+        """Have a segmentor average its label map over these scales and flips."""
+        self.views = views
 
     def plain_inputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         # It may read more than the image, such as precomputed proposals.

@@ -79,8 +79,9 @@ class StockPanopticFPN(StockRCNN):
         if with_stuff:
             # Detectron2's first stuff class stands for all the things.
             columns = {things + column: column for column in range(1, stuff)}
-            self.belief_sets = [*self.belief_sets, BeliefSet("logits", columns, dense=True)]
-            self.classifiers = [*self.classifiers, classifier]
+            if columns:
+                self.belief_sets = [*self.belief_sets, BeliefSet("logits", columns, dense=True)]
+                self.classifiers = [*self.classifiers, classifier]
             classes = replace(classes, background_names=[classes.names[things]], num_things=things)
         super().set_classes(classes, source)
 
