@@ -243,8 +243,8 @@ class Activations:
         """Forget what was only a step towards other values. Returns about how many bytes remain."""
         kept, self._batch = self._asked_for.difference(also_drop), None
         self._values = {name: value for name, value in self._values.items() if name in kept}
-        tensors = (getattr(value, "tensor", value) for value in self._values.values())
-        return sum(tensor.nbytes for tensor in tensors if isinstance(tensor, Tensor))
+        computed = [value for name, value in self._values.items() if name != "inputs"]
+        return sum(tensor.nbytes for tensor in _tensors_in(computed))
 
     def take(self, name: str) -> Any:
         """The value, for the caller to keep and edit. It is not cached.

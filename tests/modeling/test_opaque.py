@@ -231,3 +231,10 @@ def test_only_what_an_encoded_image_holds_is_copied():
     returned = []
     model.model.network.register_forward_hook(lambda *call: returned.extend(call[2]))
     assert model([red_square()])[0]["sem_seg"] is returned[0]["sem_seg"]
+
+
+def test_kept_masks_count_towards_the_size_of_an_encoded_image():
+    model = with_evidence(ColourMasks(), CLASS_NAMES)
+    encoded = model.encode(red_square())
+    masks = model.predict(encoded, None, "boxes")["instances"].pred_masks
+    assert encoded.compact() >= masks.nbytes
