@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from .arguments import build_parser
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 
 def main(argv: Iterable[str] | None = None) -> None:

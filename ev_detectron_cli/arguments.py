@@ -56,9 +56,24 @@ def _predict(parser: Parser) -> None:
         ("--polygons", "write masks as polygons, and not as RLE"),
         ("--yolo", "also write a YOLO data set"),
         ("--no-pictures", "draw no before and after"),
-        ("--overwrite", "replace the results of earlier runs, and do not continue them"),
     ):
         group.add_argument(flag, action="store_true", help=text)
+    _add_rerun_arguments(parser, export_only=True)
+
+
+def _add_rerun_arguments(parser: Parser, *, export_only: bool = False) -> None:
+    group = parser.add_argument_group("results of earlier runs")
+    either = group.add_mutually_exclusive_group()
+    either.add_argument(
+        "--overwrite", action="store_true", help="replace them, even with another model or setting"
+    )
+    if export_only:
+        either.add_argument(
+            "--export-only", action="store_true", help="export them as they are; predict nothing"
+        )
+    group.add_argument(
+        "--drop-missing", action="store_true", help="delete those of images not among the inputs"
+    )
 
 
 def _share(text: str) -> float:
@@ -73,6 +88,7 @@ def _energy(parser: Parser) -> None:
     parser.add_argument("--output", required=True, type=Path, metavar="DIR")
     add_config_arguments(parser, default_model="dense-nyu", bare_opts=False)
     parser.add_argument("--no-pictures", action="store_true", help="draw no heat maps")
+    _add_rerun_arguments(parser)
 
 
 def _train(parser: Parser) -> None:

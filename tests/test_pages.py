@@ -108,9 +108,11 @@ def test_ten_thousand_images_make_a_small_document(tmp_path, visit):
     def content(index):
         image = {"conditioning": "conditioned", "readings": [], "doubt": -1.0 + (index == 70) * 9}
         image["energy"] = 3.0 if index == 9000 else -2.0
-        return {"image": image, "annotations": [], "review": {"changes": [], "found": []}}
+        image["file_name"] = images[index].name
+        review = {"changes": [], "found": [], "evidence": jobs[index].lines, "skipped": []}
+        return {"image": image, "annotations": [], "review": review}
 
-    results = ((job, content(index)) for index, job in enumerate(jobs))
+    results = map(content, range(len(images)))
     (tmp_path / "report.html").write_bytes(review_page(results, collection, words, {}, "posterior"))
     page = visit(tmp_path / "report.html")
     assert names(page)[:3] == ["70.jpg", "9000.jpg", "0.jpg"]

@@ -7,7 +7,7 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Container
 from fnmatch import fnmatchcase
 from pathlib import Path
 from types import ModuleType
@@ -21,6 +21,7 @@ from ..config import add_evidence_config
 from ..data import register_config_datasets
 from ..engine import load_config
 from ..errors import InputError
+from ..labelling.failures import is_out_of_memory
 from ..labelling.image_files import ImageFile, find_images
 
 
@@ -61,8 +62,14 @@ def images_from(args: argparse.Namespace) -> list[ImageFile]:
     return images
 
 
-def report_unreadable(_: ImageFile, error: InputError) -> None:
-    tqdm.write(f"error: {error}", file=sys.stderr)
+def report_failure(message: str) -> None:
+    tqdm.write(f"error: {message}", file=sys.stderr)
+
+
+def failure_summary(failed: Collection[str], total: int, with_results: Container[str]) -> str:
+    kept = sum(name in with_results for name in failed)
+    summary = f"{len(failed)} of {total} images could not be read or ran out of memory."
+    return f"{summary} {kept} of them keep their stored results." if kept else summary
 
 
 def run_guarded(command: Callable[[argparse.Namespace], None], args: argparse.Namespace) -> None:
@@ -84,6 +91,10 @@ def run_guarded(command: Callable[[argparse.Namespace], None], args: argparse.Na
         )
     except KeyboardInterrupt:
         sys.exit(130)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        sys.exit(f"error: Ran out of memory. {error}".strip())
 
 
 def _is_not_input_error(record: logging.LogRecord) -> bool:

@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections import Counter
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -12,20 +13,24 @@ from detectron2.utils import comm
 from ..engine import EvidencePredictor, launch
 from ..engine.loading import classes_before_loading
 from ..errors import InputError
-from ..evidence import Evidence
+from ..evidence import Evidence, WordFilter
 from ..evidence.beside_images import text_files
 from ..evidence.rows import split_counts, split_tags
 from ..evidence.sources import hub_files
 from ..evidence.words import fold
 from ..labelling.collection import Collection
 from ..labelling.exports import PREDICTIONS, ExportOptions, Exports
+from ..labelling.plan import RunOptions
 from ..labelling.review import REPORT, review_page
 from ..labelling.run import Run
+from ..labelling.sources import named_as_before
 from ..labelling.store import SUMMARY, Store
-from .common import config_from, images_from, report_unreadable
+from .common import config_from, failure_summary, images_from, report_failure
 
 # With more images than this, only the totals are printed.
 _MOST_IMAGES_DESCRIBED = 20
+_EVIDENCE_FLAGS = ["caption", "tags", "absent", "counts", "exhaustive"]
+_EVIDENCE_FLAGS += ["caption-column", "tags-column", "absent-column"]
 _STATUS_TEXT = {
     "conditioned": "conditioned on evidence",
     "no_evidence": "without evidence",
@@ -53,31 +58,63 @@ def _run_process(cfg: CfgNode, args: argparse.Namespace, complaints: list[str]) 
     predictor = EvidencePredictor(cfg)
     jobs, words = collection.jobs(predictor.model.classes, reads_any_caption=any_caption)
     collection.check(jobs, predictor.conditioned.check)
-    store, options = Store(args.output), ExportOptions(args.min_score, args.polygons, args.yolo)
-    exports = Exports(predictor, jobs, store, options)
-    labelling = Run(predictor, jobs, store, pictures=not args.no_pictures)
+    export_options = ExportOptions(args.min_score, args.polygons, args.yolo)
+    store = Store(args.output)
+    labelling = Run(predictor, jobs, store, _run_options(args))
+    if not args.export_only:
+        export_options.check(labelling.setup)
 
     with store.locked() if main else nullcontext():
         if main:
-            labelling.plan([REPORT, *exports.files], overwrite=args.overwrite)
-            notes, done = collection.notes(words), len(jobs) - len(labelling.pending)
-            notes += [f"{done} of {len(jobs)} images are done already."] * bool(done)
+            plan = labelling.prepare()
+            names = list({**plan.earlier, **dict.fromkeys(plan.pending)})
+            planned = Exports(store, plan.setup, names, export_options).files
+            store.check_free([REPORT, *planned], store.files(SUMMARY))
+            notes = [*collection.notes(words), *plan.notes]
+            if plan.done:
+                notes.append(f"{len(plan.done)} of {len(jobs)} images are done already.")
             sys.stderr.writelines(f"{note}\n" for note in notes)
-        failed = labelling.work(report_unreadable)
-        if main and len(failed) < len(jobs):
-            files = exports.write(labelling.results(failed))
-            method = predictor.conditioned.method
-            page = review_page(labelling.results(failed), collection, words, failed, method)
-            store.scratch_file(SUMMARY, REPORT).write_bytes(page)
-            store.replace_summary([REPORT, *files])
-            _describe(labelling, failed, args, each=len(jobs) <= _MOST_IMAGES_DESCRIBED)
+        labelling.work(report_failure)
+        if main:
+            try:
+                _sum_up(labelling, store, export_options, collection, words)
+            except InputError as error:
+                complaints.append(str(error))
     labelling.wait()
-    if failed and main:
-        complaints.append(f"{len(failed)} of {len(jobs)} images could not be read.")
+
+
+def _run_options(args: argparse.Namespace) -> RunOptions:
+    flags = ["--evidence"] * len(args.evidence)
+    flags += [f"--{flag}" for flag in _EVIDENCE_FLAGS if getattr(args, flag.replace("-", "_"))]
+    return RunOptions(
+        not args.no_pictures, args.overwrite, args.drop_missing, args.export_only, flags
+    )
+
+
+def _sum_up(
+    labelling: Run, store: Store, options: ExportOptions, collection: Collection, words: WordFilter
+) -> None:
+    """Write the final files. Raises `InputError` afterwards if an image failed."""
+    plan, (records, dropped) = labelling.plan, labelling.conclude()
+    names, failed = list(records), plan.failed
+    if records:
+        exports = Exports(store, plan.setup, names, options)
+        exports.write(records, labelling.results(names))
+        for message in exports.failed.values():
+            report_failure(message)
+        sys.stderr.writelines(f"{note}\n" for note in exports.notes)
+        failed = exports.failed | failed
+        page = review_page(labelling.results(names), collection, words, failed, plan.setup.method)
+        store.scratch_file(SUMMARY, REPORT).write_bytes(page)
+        exports.commit([REPORT], dropped)
+        _describe(labelling, names, store.folder)
+    if failed:
+        total = len({*names, *failed, *(image.name for image in collection.images)})
+        raise InputError(failure_summary(failed, total, records))
 
 
 def _collect(args: argparse.Namespace) -> Collection:
-    images = images_from(args)
+    images = named_as_before(images_from(args), Store(args.output).images())
     columns = {
         "file_name": args.file_column,
         "captions": args.caption_column,
@@ -100,18 +137,19 @@ def _collect(args: argparse.Namespace) -> Collection:
     return Collection(images, args.evidence, chosen, for_all, exhaustive=args.exhaustive)
 
 
-def _describe(run: Run, failed: dict[str, str], args: argparse.Namespace, *, each: bool) -> None:
+def _describe(run: Run, names: list[str], folder: Path) -> None:
     statuses: Counter[str] = Counter()
-    for job, content in run.results(failed):
+    described = run.plan.done if len(run.plan.done) <= _MOST_IMAGES_DESCRIBED else set()
+    for content in run.results(names):
         image = content["image"]
         statuses[image["conditioning"]] += 1
-        if each and image["conditioning"] == "conditioned":
+        if image["file_name"] in described and image["conditioning"] == "conditioned":
             read = [_in_words(one) for one in image["readings"] if _is_news(one)]
             changes = [one["text"] for one in content["review"]["changes"]]
             lines = [*read, *(changes or [run.labeller.presenter.unchanged])]
-            print("\n  ".join([f"{job.image.name}:", *lines]))
+            print("\n  ".join([f"{image['file_name']}:", *lines]))
     totals = ", ".join(f"{count} {_STATUS_TEXT[status]}" for status, count in statuses.items())
-    print(f"Wrote {args.output / PREDICTIONS} and {args.output / REPORT}. Images: {totals}.")
+    print(f"Wrote {folder / PREDICTIONS} and {folder / REPORT}. Images: {totals}.")
 
 
 def _is_news(reading: dict[str, Any]) -> bool:

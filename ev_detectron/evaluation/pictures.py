@@ -18,6 +18,13 @@ def panel_photo(image: Image.Image) -> np.ndarray:
     return np.asarray(image.resize((width, height), reducing_gap=3))
 
 
+def first_panel(picture: Image.Image, height: int, width: int) -> np.ndarray:
+    """The RGB panel of that size, back out of what `draw_panels` made."""
+    return np.asarray(
+        picture.convert("RGB").crop((0, _TITLE_HEIGHT, width, _TITLE_HEIGHT + height))
+    )
+
+
 def draw_panels(panels: Sequence[tuple[str, np.ndarray]]) -> Image.Image:
     columns = len(panels) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))
     height, width = panels[0][1].shape[:2]

@@ -1,23 +1,21 @@
 """The files for the next tool: a COCO data set, and a YOLO one."""
 
 import json
-import os
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import PurePosixPath
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pycocotools.mask as mask_util
-import yaml
 
-from ..engine import EvidencePredictor
 from ..errors import require
-from .collection import Job
-from .polygons import joined, outlines
-from .store import SUMMARY, Store, within_limit
+from .failures import failure_of
+from .polygons import outlines
+from .setups import Setup
+from .store import SUMMARY, Record, Store
+from .yolo import YOLO_CONFIG, YoloExport
 
 PREDICTIONS_VERSION = 1
-PREDICTIONS, _YOLO_CONFIG = "predictions.json", "yolo/data.yaml"
+PREDICTIONS = "predictions.json"
 
 Annotation = dict[str, Any]
 
@@ -27,109 +25,119 @@ class ExportOptions(NamedTuple):
     polygons: bool = False
     yolo: bool = False
 
+    def check(self, setup: Setup) -> None:
+        demand = "need a model that predicts objects or a label map"
+        met = setup.has_labels or self == ExportOptions()
+        require("--min-score, --polygons and --yolo ", {demand: met})
+
 
 class Exports:
+    """Drafts the exports of the images `names`. A `yolo/` that is there is always one of them.
+
+    Attributes:
+        failed: by name, why an image lacks its outlines or is left out of `yolo/`.
+        notes: what else the user should know.
+    """
+
     def __init__(
-        self,
-        predictor: EvidencePredictor,
-        jobs: Sequence[Job],
-        store: Store,
-        options: ExportOptions,
+        self, store: Store, setup: Setup, names: Sequence[str], options: ExportOptions
     ) -> None:
-        self._model, self._store, self._options = predictor.model, store, options
-        self._method = predictor.conditioned.method
-        labels = self._model.task != "caption" and self._model.has_classes
-        demand = "need a model that predicts objects or a label map"
-        require(
-            "--min-score, --polygons and --yolo ", {demand: labels or options == ExportOptions()}
-        )
-        self._yolo = dict(_yolo_files([job.image.name for job in jobs])) if options.yolo else {}
+        options.check(setup)
+        self._store, self._setup, self._options, self._names = store, setup, options, names
+        self.failed: dict[str, str] = {}
+        self.notes: list[str] = []
+        self._yolo, self._yolo_min_score = None, options.min_score
+        self._earlier = (store.content(SUMMARY) or {}).get("yolo", {})
+        there = YOLO_CONFIG in store.files(SUMMARY) and (store.folder / "yolo").is_dir()
+        if options.yolo or (there and setup.has_labels):
+            self._yolo = YoloExport(store, setup, names, self._earlier.get("images", {}))
+            if not options.yolo and options.min_score is None:
+                self._yolo_min_score = self._earlier_min_score()
+
+    def _earlier_min_score(self) -> float | None:
+        if self._earlier or not (path := self._store.folder / PREDICTIONS).is_file():
+            return self._earlier.get("min_score")
+        # Release 0.1.0 noted it only there.
+        self._store.check_free([PREDICTIONS], self._store.files(SUMMARY))
+        with path.open("rb") as file:
+            return json.loads(file.readline().rstrip(b",\r\n") + b"}")["info"]["min_score"]
 
     @property
     def files(self) -> list[str]:
-        """All that `write` may write."""
-        yolo = [file for pair in self._yolo.values() for file in pair]
-        return [PREDICTIONS, *yolo, *[_YOLO_CONFIG] * bool(yolo)]
+        """Those that `write` may write anew."""
+        return [PREDICTIONS, *(self._yolo.files if self._yolo else [])]
 
-    def write(self, results: Iterable[tuple[Job, dict[str, Any]]]) -> list[str]:
-        """Stream the results into scratch files. Returns those files' names."""
+    def write(self, records: Mapping[str, Record], results: Iterable[dict[str, Any]]) -> None:
+        """Stream the images' results into scratch files."""
         images: list[dict[str, Any]] = []
-        written, count, classes = [PREDICTIONS], 0, self._model.classes
+        count, setup = 0, self._setup
         info = {"generator": "ev_detectron", "format_version": PREDICTIONS_VERSION}
-        info |= {"method": self._method, "min_score": self._options.min_score}
+        info |= {"method": setup.method, "min_score": self._options.min_score}
         with self._store.scratch_file(SUMMARY, PREDICTIONS).open("w") as file:
             file.write(f'{{"info": {json.dumps(info)},\n"annotations": [')
-            for job, content in results:
+            for record, content in zip(records.values(), results, strict=True):
                 images.append({"id": len(images) + 1, **content["image"]})
-                annotations = list(self._kept(content["annotations"]))
-                if self._yolo:
-                    written += self._write_yolo(job, images[-1], annotations)
-                for annotation, polygons in annotations:
+                for annotation in self._export(record, content):
                     count += 1
                     annotation = {"id": count, **annotation, "image_id": len(images)}
-                    if self._options.polygons and polygons:
-                        annotation["segmentation"] = [one.ravel().tolist() for one in polygons]
                     file.write(("\n" if count == 1 else ",\n") + json.dumps(annotation))
-            pairs = zip(classes.category_ids, classes.names, strict=True)
+            pairs = zip(setup.category_ids, setup.class_names, strict=True)
             categories = json.dumps([{"id": number, "name": name} for number, name in pairs])
             # Given categories, pycocotools wants one in every annotation.
-            listed = "" if self._model.task == "caption" else f'"categories": {categories},\n'
+            listed = "" if setup.task == "caption" else f'"categories": {categories},\n'
             file.write(f'],\n{listed}"images": {json.dumps(images)}}}\n')
         if self._yolo:
-            config = {"train": "images", "val": "images", "names": dict(enumerate(classes.names))}
-            self._store.scratch_file(SUMMARY, _YOLO_CONFIG).write_text(yaml.safe_dump(config))
-            written.append(_YOLO_CONFIG)
-        return written
+            self.notes += self._yolo.finish()
 
-    def _kept(self, annotations: list[Annotation]) -> Iterator[tuple[Annotation, list[np.ndarray]]]:
-        """Each with its outlines, if those are needed."""
-        least, outlined = self._options.min_score or 0, self._options.polygons or self._options.yolo
-        for one in (one for one in annotations if one.get("score", 1) >= least):
-            mask = one.get("segmentation")
-            if box := one.get("bbox"):
-                area = float(mask_util.area(mask)) if mask else box[2] * box[3]
-                one = {**one, "area": area, "iscrowd": 0}
-            polygons = outlines(mask) if mask and outlined else []
-            # An empty mask has no polygon.
-            if polygons or not (mask and self._options.polygons):
-                yield one, polygons
+    def commit(self, further_files: Sequence[str], drops: Iterable[str]) -> None:
+        """Replace the summary with what `write` has drafted, and with `further_files`."""
+        files, kept = [*further_files, PREDICTIONS], {}
+        content: dict[str, Any] = {"images": list(self._names)}
+        if self._yolo:
+            files, kept = [*files, *self._yolo.written], self._yolo.kept
+            content["yolo"] = {"min_score": self._yolo_min_score, "images": self._yolo.images}
+        self._store.commit(SUMMARY, files, content, kept=kept, drops=drops)
 
-    def _write_yolo(
-        self,
-        job: Job,
-        image: dict[str, Any],
-        annotations: list[tuple[Annotation, list[np.ndarray]]],
-    ) -> tuple[str, str]:
-        link, labels = self._yolo[job.image.name]
-        self._store.scratch_file(SUMMARY, link).symlink_to(os.path.abspath(job.image.path))
-        size, ids, lines = (
-            np.array([image["width"], image["height"]]),
-            self._model.classes.category_ids,
-            [],
-        )
-        for one, polygons in annotations:
-            if polygons:
-                points = joined(polygons)
-            elif "segmentation" in one:
-                continue
-            else:
-                corner, sides = np.reshape(one["bbox"], (2, 2))
-                points = np.stack([corner + sides / 2, sides])
-            numbers = " ".join(f"{value:.6f}" for value in (points / size).clip(0, 1).ravel())
-            lines.append(f"{ids.index(one['category_id'])} {numbers}\n")
-        self._store.scratch_file(SUMMARY, labels).write_text("".join(lines))
-        return link, labels
+    def _export(self, record: Record, content: dict[str, Any]) -> list[Annotation]:
+        """One image's COCO annotations. Adds it to the YOLO data set too."""
+        options, everything = self._options, content["annotations"]
+        annotations = [_with_area(found) for found in _scoring(everything, options.min_score)]
+        try:
+            outlined = _outlined(annotations) if options.polygons else []
+            if options.polygons:
+                annotations = [
+                    {**found, "segmentation": [ring.ravel().tolist() for ring in rings]}
+                    if rings
+                    else found
+                    # An empty mask has no polygon.
+                    for found, rings in outlined
+                    if rings or "segmentation" not in found
+                ]
+            if self._yolo:
+                if not options.polygons or self._yolo_min_score != options.min_score:
+                    outlined = _outlined(_scoring(everything, self._yolo_min_score))
+                self._yolo.add(record, content["image"], outlined)
+        except Exception as error:
+            reason = failure_of(record["name"], error)
+            outcome = "It is left out of yolo/." if self._yolo else "Its masks stay RLE."
+            self.failed[record["name"]] = f"{reason} {outcome}"
+        return annotations
 
 
-def _yolo_files(names: Sequence[str]) -> Iterator[tuple[str, tuple[str, str]]]:
-    """By name, the image's link and its labels. Readers want flat folders and distinct stems."""
-    taken: set[str] = set()
-    for name in names:
-        path = PurePosixPath(name)
-        stem = first = within_limit("__".join([*path.parent.parts, path.stem]))
-        copies = 1
-        while stem.casefold() in taken:
-            copies += 1
-            stem = f"{first}_{copies}"
-        taken.add(stem.casefold())
-        yield name, (f"yolo/images/{stem}{path.suffix.lower()}", f"yolo/labels/{stem}.txt")
+def _scoring(annotations: list[Annotation], least: float | None) -> list[Annotation]:
+    return [found for found in annotations if found.get("score", 1) >= (least or 0)]
+
+
+def _with_area(annotation: Annotation) -> Annotation:
+    if not (box := annotation.get("bbox")):
+        return annotation
+    mask = annotation.get("segmentation")
+    area = float(mask_util.area(mask)) if mask else box[2] * box[3]
+    return {**annotation, "area": area, "iscrowd": 0}
+
+
+def _outlined(annotations: list[Annotation]) -> list[tuple[Annotation, list[np.ndarray]]]:
+    return [
+        (found, outlines(found["segmentation"]) if "segmentation" in found else [])
+        for found in annotations
+    ]

@@ -70,6 +70,6 @@ def _walk(folder: Path, above: set[Path], results: frozenset[Path] = frozenset()
 
 
 def _is_map(path: Path, output_dir: Path) -> bool:
-    """`energy` keeps no list of its heat maps."""
+    """The `energy` of release 0.1.0 kept no list of its heat maps."""
     inside = path.suffix == ".png" and path.resolve().is_relative_to(output_dir.resolve())
     return (inside or "heat_maps" in path.parts) and is_own_map(path)

@@ -53,6 +53,7 @@ class Labeller:
         entry |= {"conditioning": after["conditioning"], "readings": after["readings"]}
         changes = presenter.changes(before, after) if before is not after else []
         review: dict[str, Any] = {"changes": [one._asdict() for one in changes]}
+        review |= {"evidence": job.lines, "skipped": job.skipped}
         review["found"] = self._confident_classes(annotations)
         if doubt := self._predictor.doubt(encoded, job.evidence):
             entry["doubt"] = round(doubt.score, 4)

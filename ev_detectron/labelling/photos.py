@@ -1,67 +1,113 @@
 """From image files to encoded images. Threads read the next ones while the model works."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.images import open_image
+from ..data.images import image_size, open_image
 from ..engine import EvidencePredictor
-from ..errors import InputError
 from ..evaluation.pictures import panel_photo
 from ..modeling import Activations
+from .failures import failure_of, is_out_of_memory
 from .image_files import ImageFile
+from .sources import photo_digest
 
 _MOST_READERS = 4
+# A larger photo is read only when its turn comes, as it takes gigabytes beside the last one's maps.
+_MOST_PIXELS_AHEAD = 50_000_000
 
 
 class Photo(NamedTuple):
     """
     Attributes:
+        digest: of the file's bytes.
         height, width: those of the upright image.
         preview: a small RGB copy to draw on, which is empty unless it was asked for.
+        inputs: the dict that the model takes.
     """
 
     file: ImageFile
+    digest: str
     height: int
     width: int
     preview: np.ndarray
+    inputs: dict[str, Any]
 
 
-def encode_photos(
+def process_photos(
     predictor: EvidencePredictor,
     files: Iterable[ImageFile],
-    on_error: Callable[[ImageFile, InputError], None],
+    process: Callable[[Photo, Activations], None],
+    on_error: Callable[[str, str], None],
     *,
     previews: bool,
-) -> Iterator[tuple[Photo, Activations]]:
-    """Each of `files` that can be read, in order."""
-    photos: deque[Photo] = deque()
+) -> None:
+    """Call `process` for each of `files`, in order.
 
-    def readable() -> Iterator[dict[str, Any]]:
+    Args:
+        process: is called again for a photo if a batch runs out of memory.
+        on_error: gets the name of a file that is unreadable or runs out of memory, and a message.
+    """
+    conditioned = predictor.conditioned
+
+    def readable() -> Iterator[Photo]:
         read = partial(_read, predictor, previews)
-        for file, result in _ahead(read, files, predictor.conditioned.batch_size):
-            try:
-                photo, inputs = result.result()
-            except InputError as error:
-                on_error(file, error)
-            else:
-                photos.append(photo)
-                yield inputs
+        for file, future in _ahead(partial(read, ahead=True), files, conditioned.batch_size):
+            if isinstance(photo := future.result() or read(file), str):
+                on_error(file.name, photo)
+            elif photo:
+                yield photo
 
-    for _, encoded in predictor.conditioned.encode_all(readable()):
-        yield photos.popleft(), encoded
+    def fits(batch: deque[Photo]) -> bool:
+        """Take photos off `batch` as they are done. Returning frees a failed one's tensors."""
+        try:
+            for _, encoded in conditioned.encode_all([photo.inputs for photo in batch]):
+                process(batch[0], encoded)
+                batch.popleft()
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+        return not batch
+
+    photos = readable()
+    while batch := deque(islice(photos, conditioned.batch_size)):
+        if len(batch) == 1 or not fits(batch):
+            for photo in batch:
+                if not fits(deque([photo])):
+                    on_error(photo.file.name, failure_of(photo.file.path, MemoryError()))
 
 
-def _read(predictor: EvidencePredictor, preview: bool, file: ImageFile) -> tuple[Photo, dict]:
-    if file.path.exists() and not file.path.is_file():
-        raise InputError(f"Cannot read the image {file.path}: not a regular file.")
-    image = open_image(file.path)
-    small = panel_photo(image) if preview else np.empty(0)
-    return Photo(file, image.height, image.width, small), predictor.mapper.from_pillow(image)
+def _read(
+    predictor: EvidencePredictor, preview: bool, file: ImageFile, *, ahead: bool = False
+) -> Photo | str | None:
+    """The photo, why it failed, or None if it is too large to read `ahead`.
+
+    An exception would keep the photo's pixels alive in its traceback.
+    """
+    try:
+        # First, so that a file that changes meanwhile is done again by the next run.
+        digest = photo_digest(file.path)
+        if ahead and _is_large(file):
+            return None
+        image = open_image(file.path)
+        small = panel_photo(image) if preview else np.empty(0)
+        inputs = predictor.mapper.from_pillow(image)
+    except Exception as error:
+        return failure_of(file.path, error)
+    return Photo(file, digest, image.height, image.width, small, inputs)
+
+
+def _is_large(file: ImageFile) -> bool:
+    try:
+        return math.prod(image_size(str(file.path))) > _MOST_PIXELS_AHEAD
+    except Exception:  # A damaged header can fail in any way. `open_image` words the error.
+        return False
 
 
 def _ahead(

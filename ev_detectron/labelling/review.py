@@ -1,14 +1,17 @@
 """The report of a run: one page, with the images that most need a look first."""
 
+import json
 import os
+import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from ..evaluation.pictures import PANEL_GAP
 from ..evidence import WordFilter
 from ..pages import render
-from .collection import Collection, Job
+from .collection import Collection
 
 REPORT = "report.html"
 _MOST_LISTED = 500
@@ -20,20 +23,20 @@ def priority(image: dict[str, Any]) -> float:
 
 
 def review_page(
-    results: Iterable[tuple[Job, dict[str, Any]]],
+    results: Iterable[dict[str, Any]],
     collection: Collection,
     words: WordFilter,
     failed: dict[str, str],
     method: str,
 ) -> bytes:
-    cards = sorted((_card(*one) for one in results), key=lambda card: -priority(card))
+    cards = sorted(map(_card, results), key=lambda card: -priority(card))
     skipped = (
         f"{word}: {images} image(s)" + f", perhaps {nearest}" * bool(nearest)
         for word, images, nearest in words.most_skipped(_MOST_LISTED)
     )
     unmatched = [f"{row.file_name} ({row.place})" for row in collection.gathered.unmatched]
     lists = {
-        "Images that could not be read": (len(failed), list(failed.values())),
+        "Images that failed": (len(failed), list(failed.values())),
         "Words that name no single class": (len(words.skipped), list(skipped)),
         "Rows that name no image": (len(unmatched), unmatched),
         "Images without a row": (len(collection.without_row), collection.without_row),
@@ -50,13 +53,19 @@ def review_page(
     )
 
 
-def _card(job: Job, content: dict[str, Any]) -> dict[str, Any]:
+def cards_of(folder: Path) -> dict[str, dict[str, Any]]:
+    """By image name, the cards of the report that is in `folder`, if one is."""
+    page = (folder / REPORT).read_bytes() if (folder / REPORT).is_file() else b""
+    data = re.search(rb'<script type="application/json" id="data">(.*?)</script>', page)
+    return {card["name"]: card for card in json.loads(data[1])["cards"]} if data else {}
+
+
+def _card(content: dict[str, Any]) -> dict[str, Any]:
     image, review = content["image"], content["review"]
     card = {
         key: image[key] for key in image.keys() & {"conditioning", "readings", "doubt", "energy"}
     }
-    card |= {**review, "name": job.image.name, "skipped": job.skipped}
-    card["evidence"] = job.lines
+    card |= {**review, "name": image["file_name"]}
     card["caption"] = next(
         (one["caption"] for one in content["annotations"] if "caption" in one), None
     )

@@ -4,8 +4,11 @@ import shutil
 
 import numpy as np
 import pytest
+from output_folders import contents
 from PIL import Image
 from support import TinyModel
+
+from ev_detectron import EvidencePredictor
 
 
 def table(folder):
@@ -49,6 +52,55 @@ def test_it_replaces_no_file_of_the_users(dense, photos, tmp_path):
     assert "not written by" in dense.cli("energy", photos, "--output", tmp_path)
 
 
+def test_a_rerun_keeps_the_energy_of_each_image_that_it_cannot_score(dense, photos, tmp_path):
+    output, other = tmp_path / "out", ["INPUT.MIN_SIZE_TEST", 50]
+    assert dense.cli("energy", photos, "--output", output) is None
+    before = contents(output, hidden=False)
+    assert dense.cli("energy", photos / "b.png", "--output", output, "--no-pictures") is None
+    (photos / "a.png").write_text("broken")
+    assert "1 of them keep" in dense.cli("energy", photos, "--output", output)
+    command = ["energy", photos, "--output", output, "--overwrite"]
+    assert "nothing was replaced" in dense.cli(*command, opts=other)
+    (photos / "a.png").unlink()
+    assert "--drop-missing" in dense.cli(*command, opts=other)
+    assert contents(output, hidden=False) == before
+
+    assert dense.cli(*command, "--drop-missing", opts=other) is None
+    assert dense.cli("energy", photos, "--output", tmp_path / "fresh", opts=other) is None
+    assert contents(output) == contents(tmp_path / "fresh")
+    (output / "energy.csv").write_text("file_name,energy\nb.png,my note\n")
+    assert "has changed since" in dense.cli(*command, opts=other)
+
+
+def test_a_stop_or_a_lack_of_memory_loses_no_energy(dense, photos, tmp_path, monkeypatch, capsys):
+    command, energy = ["energy", photos, "--output", tmp_path / "out"], EvidencePredictor.energy
+    assert dense.cli(*command) is None
+    before, errors = contents(tmp_path / "out", hidden=False), []
+
+    def failing(*arguments):
+        if errors and (error := errors.pop(0)):
+            raise error
+        return energy(*arguments)
+
+    monkeypatch.setattr(EvidencePredictor, "energy", failing)
+    errors += [None, KeyboardInterrupt]
+    assert dense.cli(*command, "--overwrite", opts=["INPUT.MIN_SIZE_TEST", 50]) == 130
+    errors += [None, MemoryError]
+    assert "1 of 4" in dense.cli(*command)
+    assert f"out of memory on the image {photos / 'a.png'}" in capsys.readouterr().err
+    assert contents(tmp_path / "out", hidden=False) == before
+
+
+def test_the_folder_of_release_0_1_0_had_no_records_and_loses_no_row(dense, photos, tmp_path):
+    output = tmp_path / "out"
+    assert dense.cli("energy", photos, "--output", output) is None
+    before = contents(output)
+    shutil.rmtree(output / ".ev_detectron")
+    assert "3 image(s) with results" in dense.cli("energy", photos / "a.png", "--output", output)
+    assert dense.cli("energy", photos, "--output", output) is None
+    assert contents(output) == before
+
+
 @pytest.mark.parametrize("start", ["masks", "sem_seg"])
 def test_a_detector_or_deeplab_compares_with_its_second_outputs(
     tiny_config, tiny_weights, deeplab, photos, tmp_path, start
@@ -71,11 +123,13 @@ def test_a_detector_or_deeplab_compares_with_its_second_outputs(
     measures = json.loads((model.output_dir / "inference/results.json").read_text())["measures"]
     assert measures[f"{start}_to_edges inconsistency"] > 0
     opts += ["MODEL.WEIGHTS", model.output_dir / "model_final.pth"]
-    assert model.cli("energy", photos, "--output", tmp_path, opts=opts) is None
+    assert "another model" in model.cli("energy", photos, "--output", tmp_path, opts=opts)
+    assert model.cli("energy", photos, "--output", tmp_path, "--overwrite", opts=opts) is None
     assert np.std([float(row[1]) for row in table(tmp_path)[1:]]) == pytest.approx(1, abs=1e-3)
 
 
-def test_predict_writes_and_draws_each_domain(dense, image_folder, image, tmp_path):
+def test_predict_writes_and_draws_each_domain(dense, image_folder, image, tmp_path, monkeypatch):
+    monkeypatch.setattr("ev_detectron.evaluation.tasks.dense_maps._STRIP_PIXELS", 1000)
     assert dense.cli("predict", image_folder / "test_1.png", "--output", tmp_path) is None
     (entry,) = json.loads((tmp_path / "predictions.json").read_text())["images"]
     depth, normals, labels = (

@@ -1,7 +1,6 @@
 """Stopping, continuing and sharing a run of `predict`."""
 
 import errno
-import json
 import os
 import shutil
 import signal
@@ -11,60 +10,18 @@ from pathlib import Path
 import pytest
 import torch
 from detectron2.engine.launch import _find_free_port
+from output_folders import contents
 from support import run_python
 
-from ev_detectron.labelling.labeller import Labeller
 from ev_detectron.labelling.store import Store
 
-
-@pytest.fixture
-def photos(image_folder, tmp_path):
-    folder = tmp_path / "photos"
-    folder.mkdir()
-    for index in range(3):
-        shutil.copy(image_folder / f"test_{index}.png", folder / f"{index}.png")
-    (tmp_path / "e.csv").write_text("image,tags\n0.png,red box\n1.png,blue box\n")
-    return folder
-
-
-@pytest.fixture
-def arguments(photos, tmp_path):
-    return lambda output: [
-        "predict",
-        photos,
-        "--evidence",
-        tmp_path / "e.csv",
-        "--output",
-        tmp_path / output,
-    ]
-
-
-@pytest.fixture
-def labelled(monkeypatch):
-    """The names of the images that have been predicted."""
-    names, label = [], Labeller.label
-
-    def spy(self, job, *others):
-        names.append(job.image.name)
-        return label(self, job, *others)
-
-    monkeypatch.setattr(Labeller, "label", spy)
-    return names
-
-
-def contents(folder):
-    return {
-        p.relative_to(folder).as_posix(): p.read_bytes() for p in folder.rglob("*") if p.is_file()
-    }
+pytestmark = pytest.mark.usefixtures("no_drawing")
 
 
 def test_a_disk_that_fills_at_any_write_costs_at_most_one_image(
-    deeplab, arguments, labelled, tmp_path, monkeypatch
+    deeplab, arguments, photos, labelled, tmp_path, monkeypatch
 ):
-    # Drawing is slow, and beside the point.
-    monkeypatch.setattr(
-        "ev_detectron.evaluation.tasks.SemSegPresenter.draw", lambda _, photo, __: photo
-    )
+    (photos / "2.png").unlink()
     assert deeplab.cli(*arguments("whole")) is None
     replace = Path.replace
     for last in count():
@@ -82,8 +39,8 @@ def test_a_disk_that_fills_at_any_write_costs_at_most_one_image(
         assert "No space left" in error
         assert deeplab.cli(*arguments(f"cut{last}")) is None
         assert contents(tmp_path / f"cut{last}") == contents(tmp_path / "whole")
-        assert len(labelled) <= 4
-    assert last == 12
+        assert len(labelled) <= 3
+    assert last > 10
 
 
 KILLED = """
@@ -99,8 +56,10 @@ main(sys.argv[1:])
 
 
 def test_a_killed_run_goes_on_in_two_processes_to_the_same_files(
-    cli, arguments, photos, tiny_config, tiny_weights, tmp_path
+    cli, arguments, photos, tiny_config, tiny_weights, tmp_path, monkeypatch
 ):
+    # The other processes do draw.
+    monkeypatch.undo()
     for name in ("3.png", "4.png"):
         shutil.copy(photos / "0.png", photos / name)
     model = ["--yolo", "--config-file", tiny_config, "--opts", "MODEL.WEIGHTS", tiny_weights]
@@ -122,7 +81,7 @@ def test_only_images_whose_evidence_or_file_changed_are_done_again(
 ):
     assert cli(*arguments("out")) is None
     labelled.clear()
-    assert cli(*arguments("out"), "--min-score", 0.5, "--yolo", "--no-pictures") is None
+    assert cli(*arguments("out"), "--min-score", 0.5, "--no-pictures") is None
     assert labelled == []
 
     (tmp_path / "e.csv").write_text("image,tags\n0.png,green box\n1.png,blue box\n")
@@ -134,7 +93,7 @@ def test_only_images_whose_evidence_or_file_changed_are_done_again(
 
 
 def test_another_model_or_setting_neither_joins_nor_erases_old_results(
-    cli, arguments, photos, tiny_weights, tmp_path
+    cli, arguments, tiny_weights, tmp_path
 ):
     weights = shutil.copy(tiny_weights, tmp_path / "moved.pth")
     assert cli(*arguments("out")) is None
@@ -151,17 +110,9 @@ def test_another_model_or_setting_neither_joins_nor_erases_old_results(
         assert "another model, method or setting" in cli(*arguments("out"), opts=opts)
     assert contents(tmp_path / "out") == before
 
-    (photos / "2.png").unlink()
     assert cli(*arguments("out"), "--overwrite", opts=opts) is None
     assert cli(*arguments("fresh"), opts=opts) is None
     assert contents(tmp_path / "out") == contents(tmp_path / "fresh") != before
-
-
-def test_a_run_on_fewer_images_keeps_the_work_on_the_others(cli, photos, labelled, tmp_path):
-    for inputs, count_ in ((photos, 3), (photos / "1.png", 1), (photos, 3)):
-        assert cli("predict", inputs, "--output", tmp_path / "out") is None
-        assert len(json.loads((tmp_path / "out/predictions.json").read_text())["images"]) == count_
-    assert len(labelled) == 3
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,20 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
+from torch import Tensor
 
 from ...data.domain_files import encode_domain
 from ...domains import get_domain
 from ...evidence import ClassNames
 from ...modeling.dense import values_at
+from ...modeling.unet import resized
 from .base import Change, Result
 from .sem_seg_changes import SemSegPresenter
+
+# A large photo's values would take gigabytes as floats, so they are made in strips of this size.
+_STRIP_PIXELS = 2_000_000
 
 
 class DensePresenter(SemSegPresenter):
@@ -24,8 +30,7 @@ class DensePresenter(SemSegPresenter):
     ) -> tuple[list[Result], dict[str, Image.Image]]:
         annotations, maps = super().export(output, image) if "sem_seg" in output else ([], {})
         for name in (name for name in self.map_names if name != "sem_seg"):
-            values = values_at(name, output[name], image["height"], image["width"])
-            maps[name] = encode_domain(name, values)
+            maps[name] = _encoded_at(name, output[name], image["height"], image["width"])
         return annotations, maps
 
     def changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[Change]:
@@ -44,3 +49,20 @@ class DensePresenter(SemSegPresenter):
             else:
                 panels.append((name, self.draw(photo, after)))
         return panels
+
+
+def _encoded_at(domain: str, logits: Tensor, height: int, width: int) -> Image.Image:
+    """`encode_domain` of `values_at`, for (C, h, w) logits on the grid."""
+    wide, last = resized(logits[None], (logits.shape[1], width)), logits.shape[1] - 1
+    rows = torch.arange(height, device=logits.device)
+    places = ((rows + 0.5) * ((last + 1) / height) - 0.5).clamp(min=0)
+
+    def strip(at: Tensor) -> Image.Image:
+        above, below = wide[:, :, at.long()], wide[:, :, (at.long() + 1).clamp(max=last)]
+        values = get_domain(domain).activate(above.lerp_(below, at.frac()[:, None].to(wide)))
+        return encode_domain(domain, values[0])
+
+    encoded, step = Image.new(strip(places[:1]).mode, (width, height)), _STRIP_PIXELS // width + 1
+    for top in range(0, height, step):
+        encoded.paste(strip(places[top : top + step]), (0, top))
+    return encoded

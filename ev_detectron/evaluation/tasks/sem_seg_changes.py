@@ -31,9 +31,12 @@ class SemSegPresenter(Presenter):
     ) -> tuple[list[Result], dict[str, Image.Image]]:
         """An annotation for each class but the background, scored by its mean probability."""
         labels = labels_at(output["sem_seg"], image["height"], image["width"]).cpu().numpy()
+        foreground = self._foreground(labels)
+        # At eight bytes a pixel, a large photo's labels take a gigabyte.
+        labels = labels.astype(np.uint16 if len(self.classes) > 256 else np.uint8)
         probabilities, winners = output["sem_seg"].softmax(dim=0).max(dim=0)
         annotations = []
-        for label in self._foreground(labels):
+        for label in foreground:
             mask, own = encode_mask(labels == label), probabilities[winners == label]
             annotations.append(
                 {
@@ -45,10 +48,9 @@ class SemSegPresenter(Presenter):
                     "segmentation": mask,
                 }
             )
-        if len(self.classes) > 256:
-            return annotations, {"sem_seg": Image.fromarray(labels.astype(np.uint16))}
-        label_map = Image.fromarray(labels.astype(np.uint8))
-        label_map.putpalette(_palette().tobytes())
+        label_map = Image.fromarray(labels)
+        if labels.dtype == np.uint8:
+            label_map.putpalette(_palette().tobytes())
         return annotations, {"sem_seg": label_map}
 
     def changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[Change]:

@@ -1,0 +1,143 @@
+"""What a folder's results depend on, besides each image and its evidence."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from detectron2.config import get_cfg
+
+from ev_detectron_cli import __version__
+
+from ..config import add_evidence_config
+from ..consistency.configured import CALIBRATION_KEY
+from ..engine import EvidencePredictor, load_config
+from ..engine.config_files import ready_models
+from ..modeling.graph import device_of
+from .store import digest
+
+METHOD, PRECISION = "EVIDENCE.METHOD", "EVIDENCE.PRECISION"
+# The config keys that no prediction depends on. The weights and the device count by what they are.
+_WITHOUT_EFFECT = (
+    "OUTPUT_DIR",
+    "DATALOADER.",
+    "DATASETS.",
+    "SOLVER.",
+    "MODEL.WEIGHTS",
+    "MODEL.DEVICE",
+    "EVIDENCE.DATASETS.",
+    "EVIDENCE.TRAIN.",
+    "EVIDENCE.TEST.",
+)
+# Whoever runs out of memory must be able to lower it and go on.
+_BATCH_SIZE = "EVIDENCE.BATCH_SIZE"
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Results may share a folder only if their setups have the same `digest`.
+
+    Exporting them again takes less: that the user asks for nothing in `conflict` with them.
+
+    Attributes:
+        version: of this package.
+        model: a ready model's name, or else a digest of `weights` and `calibration`.
+        weights: their digest.
+        calibration: the digest of the energy's mu and sigma.
+        device: "cpu", "cuda" or another kind.
+        settings: the config by dotted keys, with "auto" resolved for the method and precision.
+        chosen: the keys that the user has set apart from the ready model's or the defaults.
+    """
+
+    version: str
+    model: str
+    weights: str
+    calibration: str
+    device: str
+    task: str
+    class_names: list[str]
+    category_ids: list[int]
+    settings: dict[str, Any]
+    chosen: list[str]
+
+    @classmethod
+    def of(cls, predictor: EvidencePredictor) -> "Setup":
+        cfg, model, weights = predictor.cfg, predictor.model, hashlib.sha256()
+        for _, tensor in sorted(model.state_dict().items()):
+            weights.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        ready = {f"ev://weights/{name}.safetensors": name for name in ready_models()}
+        name = ready.get(cfg.MODEL.WEIGHTS)
+        settings = settings_of(cfg)
+        usual = settings_of(load_config(model=name)) if name else default_settings()
+        del settings[_BATCH_SIZE]
+        chosen = [key for key, value in settings.items() if value != usual.get(key)]
+        if PRECISION in chosen and settings[PRECISION] == "auto":
+            chosen.remove(PRECISION)
+        calibration = digest(model.provenance.get(CALIBRATION_KEY))
+        settings[METHOD] = predictor.conditioned.method
+        settings[PRECISION] = predictor.conditioned.precision
+        return cls(
+            version=__version__,
+            model=name or digest([weights.hexdigest(), calibration]),
+            weights=weights.hexdigest(),
+            calibration=calibration,
+            device=device_of(model).type,
+            task=model.task,
+            class_names=list(model.classes.names),
+            category_ids=list(model.classes.category_ids),
+            settings=settings,
+            chosen=chosen,
+        )
+
+    @property
+    def digest(self) -> str:
+        return digest({**asdict(self), "model": None, "chosen": None})
+
+    @property
+    def method(self) -> str:
+        return self.settings[METHOD]
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the results are objects or label maps."""
+        return self.task != "caption" and bool(self.class_names)
+
+    def __str__(self) -> str:
+        return f"ev-detectron {self.version} ({self.settings[PRECISION]} on {self.device})"
+
+    def conflict(self, earlier: "Setup") -> str | None:
+        """In words, the first thing that the user has chosen otherwise than for `earlier`.
+
+        Another version's defaults, and what the hardware decides, are no choice of the user's.
+        """
+        same_weights = (self.weights, self.calibration) == (earlier.weights, earlier.calibration)
+        if self.model != earlier.model and not same_weights:
+            return "the weights differ" if earlier.model else "its records do not say which"
+        if (self.class_names, self.category_ids) != (earlier.class_names, earlier.category_ids):
+            return "the classes differ"
+        for key in [*self.chosen, *(key for key in earlier.chosen if key in self.settings)]:
+            was, now = earlier.settings.get(key, "the default"), self.settings[key]
+            if was != now:
+                return f"{key} was {was}, and is {now} now"
+        return None
+
+
+def settings_of(cfg: Mapping[str, Any]) -> dict[str, Any]:
+    """The values that bear on predictions by their dotted keys, as JSON gives them back."""
+    settings = {k: v for k, v in _flattened(cfg) if not k.startswith(_WITHOUT_EFFECT)}
+    return json.loads(json.dumps(settings, default=str))
+
+
+def default_settings() -> dict[str, Any]:
+    add_evidence_config(cfg := get_cfg())
+    return settings_of(cfg)
+
+
+def _flattened(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in node.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
