@@ -121,6 +121,8 @@ def add_evidence_config(cfg: CN) -> None:
     ev.TEST.NUM_CAPTIONS = 1
     # Derive exhaustive tags from the ground truth. Results are then labelled "oracle tags".
     ev.TEST.ORACLE_TAGS = False
+    # The same, with the number of objects of each class: "oracle counts".
+    ev.TEST.ORACLE_COUNTS = False
     # Leave out the images of built-in data sets that the weights were trained on.
     ev.TEST.SKIP_TRAINING_IMAGES = True
     # Also score the outlines of masks and label maps.

@@ -123,6 +123,9 @@ def _compare(parser: Parser) -> None:
     """Score methods side by side on DATASETS.TEST, with paired bootstrap intervals."""
     add_config_arguments(parser)
     add_oracle_argument(parser)
+    parser.add_argument(
+        "--oracle-counts", action="store_true", help="the same, with the number of objects"
+    )
     parser.add_argument("--dataset", metavar="NAME", help="score this one, not DATASETS.TEST")
     parser.add_argument("--output", type=Path, metavar="DIR", help="default: OUTPUT_DIR")
     parser.add_argument(
@@ -159,6 +162,11 @@ def _compare(parser: Parser) -> None:
             metavar="1,2",
             help=f"repeat with so many {text} an image",
         )
+    group.add_argument(
+        "--each-kind",
+        action="store_true",
+        help="repeat the first method with a caption, oracle tags and oracle counts, each alone",
+    )
     group.add_argument(
         "--single-tags", action="store_true", help="count what one true or false tag does to boxes"
     )

@@ -28,6 +28,7 @@ Baseline = tuple[str, CfgNode, EvidenceModel]
 def run(args: argparse.Namespace) -> None:
     cfg = config_from(args)
     cfg.EVIDENCE.TEST.ORACLE_TAGS |= args.oracle_tags
+    cfg.EVIDENCE.TEST.ORACLE_COUNTS |= args.oracle_counts
     if not 1 <= args.resamples <= 10_000:
         raise InputError("--resamples must be from 1 to 10000.")
     if args.timed_images < 0:
@@ -63,8 +64,9 @@ def _run_process(cfg: CfgNode, args: argparse.Namespace) -> None:
             single_tags=study.single_tags,
         )
         if comm.is_main_process():
-            marks = "_oracle_tags" * data.oracle_tags + "_multi_scale" * comparison["multi_scale"]
-            _save(comparison, folder / f"compare_{data.name}{marks}")
+            oracle = f"_oracle_{data.oracle}" if data.oracle else ""
+            scales = "_multi_scale" if comparison["multi_scale"] else ""
+            _save(comparison, folder / f"compare_{data.name}{oracle}{scales}")
 
 
 def _load_baseline(main: CfgNode, name: str, config_file: str, *opts: str) -> Baseline:
@@ -97,6 +99,8 @@ def _plan(
     for baseline in baselines:
         study.add_model(*baseline)
     study.add_control()
+    if args.each_kind:
+        study.add_evidence_kinds()
     if args.single_tags:
         study.add_single_tags()
     for count in args.wrong_tags:

@@ -10,6 +10,8 @@ from torch.nn import functional as F
 from ..modeling import BeliefSet
 
 SAME_OBJECT_IOU = 0.5
+# Pictures show the detections over this score, and precision and recall count them.
+CONFIDENT_SCORE = 0.7
 _MOST_CANDIDATES, _MOST_OBJECTS = 1000, 100
 _LOWEST_LOG_ODDS = -9.0
 

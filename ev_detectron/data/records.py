@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
@@ -130,10 +131,32 @@ def load_test_records(
     return records, left_out
 
 
-def add_oracle_tags(record: Record, task: str, classes: ClassNames) -> None:
-    """Replace the record's tags with the exhaustive ones of its ground truth, if it has any."""
-    if (present := LABELS[task].present(record)) is not None:
-        tags = [classes.names[index] for index in sorted(present - classes.background)]
-        record["evidence"] = replace(
-            record["evidence"], tags=tags, absent_tags=[], counts={}, tags_exhaustive=True
-        )
+def oracle_counts(record: Record) -> dict[int, int]:
+    """The number of objects by class index. A class with a crowd has none that is known."""
+    objects = record.get("annotations", [])
+    crowds = {annotation["category_id"] for annotation in objects if annotation.get("iscrowd")}
+    counts = Counter(annotation["category_id"] for annotation in objects)
+    return {index: count for index, count in sorted(counts.items()) if index not in crowds}
+
+
+def oracle_evidence(
+    record: Record, task: str, classes: ClassNames, *, counted: bool = False
+) -> Evidence:
+    """The exhaustive tags of the record's ground truth, if it has any, and perhaps its counts."""
+    if (present := LABELS[task].present(record)) is None:
+        return Evidence()
+    counts = oracle_counts(record) if counted else {}
+    return Evidence(
+        tags=[classes.names[index] for index in sorted(present - classes.background)],
+        counts={classes.names[index]: count for index, count in counts.items()},
+        tags_exhaustive=True,
+    )
+
+
+def add_oracle_tags(
+    record: Record, task: str, classes: ClassNames, *, counted: bool = False
+) -> None:
+    """Replace the record's tags and counts with its `oracle_evidence`, if it has any."""
+    if oracle := oracle_evidence(record, task, classes, counted=counted):
+        given = record["evidence"]
+        record["evidence"] = replace(oracle, captions=given.captions, extra=given.extra)

@@ -11,6 +11,7 @@ from ..conditioning.method import resolve_method
 from ..errors import InputError
 from ..evaluation import EvaluationSet, Trial, check_classes
 from ..evaluation.compare import BASELINES
+from ..evaluation.evidence_kinds import evidence_kinds
 from ..evaluation.false_evidence import swapped_evidence, with_missing_tags, with_wrong_tags
 from ..evaluation.single_tags import SingleTags
 from ..evidence import Evidence
@@ -64,6 +65,13 @@ class Study:
                 self._data.labelled, self._model.classes, count, ruled_out=ruled_out
             )
             self._repeat(f"{count} missing tag{'s' * (count != 1)}, {claim}", evidence)
+
+    def add_evidence_kinds(self) -> None:
+        """The subject and pruning, with each kind of true evidence alone."""
+        for kind in evidence_kinds(self._data):
+            for method in (row for row in self._methods if row.name in ("prune", self._subject)):
+                trial = Trial(method.name, method.cfg, method.conditioned, kind.evidence, kind.name)
+                self._add(replace(trial, as_tags=kind.as_tags))
 
     def add_single_tags(self) -> None:
         subject = self._trial("", {})

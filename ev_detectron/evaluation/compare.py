@@ -8,6 +8,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ..conditioning import STATUSES
+from .evidence_kinds import overcounted_classes
 from .resampling import draw_counts, with_interval
 from .single_tags import SingleTags
 from .tasks import Scoring
@@ -15,6 +16,7 @@ from .trials import Trial, run_trials
 
 COMPARISON_VERSION = 1
 BASELINES = ("none", "prune")
+_PLAIN = ("", "none")
 
 
 def compare(
@@ -25,36 +27,53 @@ def compare(
     timed_images: int = 15,
     single_tags: SingleTags | None = None,
 ) -> dict[str, Any]:
-    """Run and score `trials`. Each gains over the `BASELINES` of its study, or of the main one."""
+    """Run and score `trials`. The first is plain inference.
+
+    Each gains over the `BASELINES` of its study, or of the main one.
+    """
     data = scoring.data
     unscored = single_tags.trials if single_tags else []
     run_trials([*trials, *unscored], scoring, scoring.measures[0].output, timed_images=timed_images)
     counts = draw_counts(len(data.labelled), resamples)
 
-    rows = []
+    rows, plain = [], trials[0]
     for measure in scoring.measures:
-        samples, details = {}, {}
+        samples, confident, details = {}, {}, {}
         for trial in tqdm(trials, desc=f"scoring {measure}", unit="row"):
+            key = trial.study, trial.name
+            # A method that had no use for its evidence scores as plain inference does.
+            if trial.study and not trial.statuses["conditioned"] and trial.results == plain.results:
+                samples[key], confident[key], details[key] = samples[_PLAIN], confident[_PLAIN], {}
+                continue
             scores = scoring.scores(trial.results, measure, details=not trial.study)
-            samples[trial.study, trial.name] = scores.resampled(counts)
-            details[trial.study, trial.name] = scores.details()
+            samples[key], confident[key] = scores.resampled(counts), scores.confident(counts)
+            details[key] = scores.details()
         for trial in trials:
-            own = samples[trial.study, trial.name]
-            gains = {
-                f"gain_over_{name}": _gain(
-                    measure.name, own - samples.get((trial.study, name), samples["", name])
-                )
-                for name in BASELINES
+            key = trial.study, trial.name
+            baselines = {
+                name: samples.get((trial.study, name), samples["", name]) for name in BASELINES
             }
+            if trial.as_tags:
+                baselines["tags"] = samples[trial.as_tags, trial.name]
+            gains: dict[str, Any] = {
+                f"gain_over_{name}": _gain(measure.name, samples[key] - baseline)
+                for name, baseline in baselines.items()
+            }
+            if rates := confident[key]:
+                gains["confident"] = {
+                    **{name: float(values[0]) for name, values in rates.items()},
+                    "gain_over_none": _gain("F1", rates["F1"] - confident[_PLAIN]["F1"]),
+                    "overcounted": overcounted_classes(data, plain.results, trial.results),
+                }
             rows.append(
                 {
                     "method": trial.name,
                     "study": trial.study,
                     "sweep": trial.sweep,
                     "task": measure.task,
-                    measure.name: float(own[0]),
+                    measure.name: float(samples[key][0]),
                     **gains,
-                    **details[trial.study, trial.name],
+                    **details[key],
                     "seconds_per_image": statistics.median(trial.seconds or [float("nan")]),
                     "images": {status: trial.statuses[status] for status in STATUSES},
                 }
@@ -63,6 +82,7 @@ def compare(
         "format_version": COMPARISON_VERSION,
         "data": data.description,
         "oracle_tags": data.oracle_tags,
+        "oracle_counts": data.oracle_counts,
         "multi_scale": all(trial.conditioned.model.is_multi_scale for trial in trials),
         "resamples": resamples,
         "timed_images": timed_images,

@@ -34,7 +34,10 @@ class EvaluationSet:
         self, cfg: CfgNode, name: str, model: EvidenceModel, also_trained_on: Collection[str] = ()
     ) -> None:
         self.name, self.task = name, model.task
-        self.oracle_tags: bool = cfg.EVIDENCE.TEST.ORACLE_TAGS
+        self.oracle_counts: bool = cfg.EVIDENCE.TEST.ORACLE_COUNTS
+        self.oracle_tags: bool = cfg.EVIDENCE.TEST.ORACLE_TAGS or self.oracle_counts
+        if self.oracle_counts and model.task != "instances":
+            raise InputError("Oracle counts are for models that detect objects. Use oracle tags.")
         trained_on = [*model.provenance.get("training_images", []), *also_trained_on]
         self.records, self.left_out = load_test_records(
             cfg, name, trained_on, model.task, model.num_classes
@@ -44,9 +47,14 @@ class EvaluationSet:
             raise InputError(f"Images of the data set '{name}' share an image_id.")
         self.classes = LABELS[model.task].classes(name) or model.classes
         for record in self.records if self.oracle_tags else []:
-            add_oracle_tags(record, model.task, model.classes)
+            add_oracle_tags(record, model.task, model.classes, counted=self.oracle_counts)
         skip_unknown_words(self.records, model.classes, f"'{name}'")
         self._cfg = cfg
+
+    @property
+    def oracle(self) -> str:
+        """What the ground truth gives as evidence: "counts", "tags" or nothing."""
+        return "counts" if self.oracle_counts else "tags" if self.oracle_tags else ""
 
     @property
     def description(self) -> str:
@@ -54,7 +62,7 @@ class EvaluationSet:
         tagged = any(r["evidence"].to_dict().keys() - {"captions", "extra"} for r in self.records)
         kinds = {
             f"{captions} caption{'s' * (captions > 1)}": captions,
-            "oracle tags" if self.oracle_tags else "tags": tagged,
+            f"oracle {self.oracle}" if self.oracle else "tags": tagged,
             "extra evidence": any(record["evidence"].extra for record in self.records),
         }
         evidence = " and ".join(kind for kind, used in kinds.items() if used) or "no evidence"

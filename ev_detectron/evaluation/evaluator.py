@@ -26,6 +26,7 @@ class EvidenceEvaluator(DatasetEvaluator):
     def __init__(self, data: EvaluationSet) -> None:
         self._labels = {
             "oracle_tags": int(data.oracle_tags),
+            "oracle_counts": int(data.oracle_counts),
             "training_images_left_out": data.left_out,
         }
         self.reset()

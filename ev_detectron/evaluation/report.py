@@ -8,6 +8,7 @@ from typing import Any
 
 from tabulate import tabulate
 
+from ..conditioning.objects import CONFIDENT_SCORE
 from ..pages import render
 from .compare import BASELINES
 from .plots import plot_gains
@@ -74,8 +75,10 @@ def _notes(comparison: dict[str, Any]) -> str:
         notes.append("With wrong or missing tags, prune gets the same tags.")
     if "bbox" in comparison["measures"]:
         notes.append(
-            "AP50 is AP at IoU 0.5. Precision, recall and F1 are at IoU 0.5 and confidence "
-            f"{PRECISION_RECALL_SCORE}."
+            f"Precision, recall and F1 are at IoU 0.5, of scores over {CONFIDENT_SCORE} (in the "
+            f"details, from {PRECISION_RECALL_SCORE}). Overcounted is how often an image has more "
+            "such detections of a class than both the truth and plain inference. AP50 is AP at "
+            "IoU 0.5."
         )
     if timed := comparison["timed_images"]:
         notes.append(f"Times are medians over up to {timed} images on {comparison['device']}.")
@@ -83,20 +86,28 @@ def _notes(comparison: dict[str, Any]) -> str:
 
 
 def _gains_table(rows: list[Row], measures: dict[str, Any], *, timed: bool) -> list[Line]:
-    lines = []
+    lines, counted = [], any("gain_over_tags" in row for row in rows)
+    baselines = [*BASELINES, "tags"] if counted else BASELINES
     for row in rows:
         measure = measures[row["task"]]
         line = {"study": row["study"]} if row["study"] else {}
         line |= {"method": row["method"], "measure": measure["label"]}
         line["score"] = f"{row[measure['name']]:.2f}"
-        for name in BASELINES:
-            gain = row[f"gain_over_{name}"]
-            interval = f"[{gain['low']:+.2f}, {gain['high']:+.2f}]"
-            line[f"gain over {name}"] = f"{gain[measure['name']]:+.2f} {interval}"
+        for name in baselines:
+            gain = row.get(f"gain_over_{name}")
+            line[f"gain over {name}"] = _gain_text(gain, measure["name"]) if gain else ""
+        if confident := row.get("confident"):
+            line |= {name: f"{confident[name]:.1f}" for name in ("precision", "recall", "F1")}
+            line["F1 over none"] = _gain_text(confident["gain_over_none"], "F1")
+            line["overcounted"] = confident["overcounted"]
         if timed:
             line["s/image"] = f"{row['seconds_per_image']:.2f}"
         lines.append({**line, "fallbacks": row["images"]["fallback"]})
     return lines
+
+
+def _gain_text(gain: dict[str, float], name: str) -> str:
+    return f"{gain[name]:+.2f} [{gain['low']:+.2f}, {gain['high']:+.2f}]"
 
 
 def _single_tags_table(figures: dict[str, Any]) -> list[Line]:

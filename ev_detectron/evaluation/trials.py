@@ -27,6 +27,7 @@ class Trial:
         cfg: the model's config, which says how it reads images.
         evidence: by image id, in place of each image's own.
         study: the name of the table that it belongs to. The main one has none.
+        as_tags: for counts, the study that gives the same classes as tags.
         sweep: for one point of a sweep, the setting's key and value.
         output: a value of the graph to take in place of that of the whole run.
         seconds: times of whole predictions, which shared nothing with other trials.
@@ -37,6 +38,7 @@ class Trial:
     conditioned: ConditionedModel
     evidence: Mapping[Any, Evidence] | None = None
     study: str = ""
+    as_tags: str = ""
     sweep: tuple[str, float] | None = None
     output: str = ""
     results: list[dict[str, Any]] = field(default_factory=list)
@@ -101,10 +103,16 @@ def _run_one_model(
     images = (inputs for (inputs,) in batches if inputs["image_id"] in labelled)
     for inputs, fresh in trials[0].conditioned.encode_all(images):
         with encodings.of(inputs, fresh) as shared:
+            plain_results: dict[str, list[dict[str, Any]]] = {}
             for trial in trials:
-                evidence = trial.evidence_for(inputs)
-                predicted = trial.conditioned.predict(shared, evidence, trial.output or output)
-                trial.results += scoring.collect(predicted, inputs)
+                evidence, value = trial.evidence_for(inputs), trial.output or output
+                predicted = trial.conditioned.predict(shared, evidence, value)
+                if predicted["conditioning"] == "conditioned":
+                    trial.results += scoring.collect(predicted, inputs)
+                else:
+                    if value not in plain_results:
+                        plain_results[value] = scoring.collect(predicted, inputs)
+                    trial.results += plain_results[value]
                 trial.statuses[predicted["conditioning"]] += 1
                 if len(trial.seconds) < timed_images and not trial.study:
                     trial.seconds.append(_time(trial.conditioned, {**inputs, "evidence": evidence}))

@@ -56,6 +56,32 @@ def test_one_command_runs_variants_baselines_noise_and_sweeps(deeplab, tmp_path)
         assert plot.width > 2 * plot.height
 
 
+def test_each_kind_of_evidence_scores_as_a_run_with_it_alone(cli, tmp_path):
+    def rows(stem, *flags, captions):
+        common = ["--methods", "posterior", "--timed-images", 0, "--resamples", 50]
+        assert (
+            cli("compare", *common, *flags, opts=["EVIDENCE.TEST.NUM_CAPTIONS", captions]) is None
+        )
+        saved = json.loads((tmp_path / f"out/compare_shapes_test{stem}.json").read_text())["rows"]
+        return {(r["study"], r["method"]): r for r in saved if r["task"] == "bbox"}
+
+    kinds = rows("_oracle_counts", "--oracle-counts", "--each-kind", captions=0)
+    counts, tags = (kinds[f"oracle {k}, exhaustive", "posterior"] for k in ("counts", "tags"))
+    for kind, alone in (
+        (counts, kinds["", "posterior"]),
+        (tags, rows("_oracle_tags", "--oracle-tags", captions=0)["", "posterior"]),
+        (kinds["one caption", "posterior"], rows("", captions=1)["", "posterior"]),
+    ):
+        for key in ("AP", "gain_over_prune", "confident"):
+            assert kind[key] == alone[key]
+    assert counts["gain_over_tags"]["AP"] == pytest.approx(counts["AP"] - tags["AP"])
+    assert counts["confident"]["overcounted"] == 0
+    assert kinds["oracle tags, rest unknown", "prune"]["AP"] == kinds["", "none"]["AP"]
+    table = (tmp_path / "out/compare_shapes_test_oracle_counts.md").read_text()
+    for words in ("with oracle counts", "gain over tags", "precision", "F1 over none"):
+        assert words in table
+
+
 def test_multi_scale_reaches_the_baselines_and_is_saved_apart(deeplab):
     baseline = ["same", deeplab.config, "MODEL.WEIGHTS", deeplab.weights, "EVIDENCE.METHOD", "none"]
     scores = []
@@ -89,5 +115,6 @@ def test_mistakes_in_a_study_are_named(deeplab, captioner):
         (["--variant", "weights"], "Two rows are both 'weights'"),
         (["--sweep", "EVIDENCE.WEIGHTS.STEPS", "few"], "takes numbers"),
         (["--wrong-tags", 1], "--oracle-tags"),
+        (["--oracle-counts"], "for models that detect objects"),
     ):
         assert message in deeplab.cli("compare", *arguments)

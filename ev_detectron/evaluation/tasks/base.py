@@ -43,6 +43,10 @@ class Scores:
         """The score for each row of `counts`, which says how often each image is drawn."""
         raise NotImplementedError
 
+    def confident(self, counts: np.ndarray) -> dict[str, np.ndarray]:
+        """Likewise, the "precision", "recall" and "F1" of a detector's confident objects."""
+        return {}
+
     def details(self) -> dict[str, Any]:
         """Further figures, in nested dicts."""
         return {}

@@ -8,12 +8,11 @@ from detectron2.structures import Instances, pairwise_iou
 from detectron2.utils.visualizer import Visualizer
 from torch.nn import functional as F
 
-from ...conditioning.objects import SAME_OBJECT_IOU
+from ...conditioning.objects import CONFIDENT_SCORE, SAME_OBJECT_IOU
 from ...modeling.instances import rescale
 from .base import Change, Presenter, Result
 from .coco_results import coco_results
 
-CONFIDENT_SCORE = 0.7
 _NOTABLE_SCORE_CHANGE = 0.05
 
 

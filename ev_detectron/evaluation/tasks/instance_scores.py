@@ -9,12 +9,14 @@ import torch
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from ...conditioning.objects import CONFIDENT_SCORE
 from .base import Scores
 from .boundaries import BoundaryEval
 
 SIZES = ("all", "small", "medium", "large")
 # The confidence of the paper's precision and recall table.
 PRECISION_RECALL_SCORE = 0.9
+_RATES = ("precision", "recall", "F1")
 
 
 class _Matches(NamedTuple):
@@ -78,9 +80,13 @@ class InstanceScores(Scores):
         with np.errstate(invalid="ignore"):
             return 100 * total / classes
 
+    def confident(self, counts: np.ndarray) -> dict[str, np.ndarray]:
+        least_score = float(np.nextafter(CONFIDENT_SCORE, 1))
+        return dict(zip(_RATES, self._rates(counts, "all", least_score), strict=True))
+
     def details(self) -> dict[str, Any]:
         """The figures of the paper's tables 4 and 5."""
-        names = ("AP50", "precision", "recall", "F1")
+        names = ("AP50", *_RATES)
         figures = {
             s: (self.ap(s, at_iou_50=True), *self.precision_recall_f1(s)) for s in self._matches
         }
@@ -88,13 +94,8 @@ class InstanceScores(Scores):
 
     def errors(self) -> np.ndarray:
         """For each image, 1 - F1 at IoU 0.5, of the detections that score above one half."""
-        hits, total = np.zeros((2, self.num_images))
-        for matches in self._matches["all"]:
-            counted = (matches.scores > 0.5) & ~matches.ignored[0]
-            hits += np.bincount(matches.images[counted & matches.hit[0]], minlength=len(hits))
-            total += np.bincount(matches.images[counted], minlength=len(hits))
-            total += matches.objects_by_image
-        return (total - 2 * hits) / np.maximum(total, 1)
+        hits, detections, objects = self._tally("all", float(np.nextafter(0.5, 1)))
+        return (detections + objects - 2 * hits) / np.maximum(detections + objects, 1)
 
     def _class_ap(
         self, matches: _Matches, counts: np.ndarray, objects: np.ndarray, at_iou_50: bool
@@ -120,17 +121,25 @@ class InstanceScores(Scores):
 
     def precision_recall_f1(self, size: str = "all") -> tuple[float, float, float]:
         """Over all classes together, at IoU 0.5 and a score of `PRECISION_RECALL_SCORE` or more."""
-        hits = detections = objects = 0
-        for matches in self._matches[size]:
-            counted = (matches.scores >= PRECISION_RECALL_SCORE) & ~matches.ignored[0]
-            hits += int((counted & matches.hit[0]).sum())
-            detections += int(counted.sum())
-            objects += int(matches.objects_by_image.sum())
-        precision, recall, f1 = (
-            100 * hits / total if total else float("nan")
-            for total in (detections, objects, (detections + objects) / 2)
-        )
+        once = np.ones((1, self.num_images))
+        precision, recall, f1 = self._rates(once, size, PRECISION_RECALL_SCORE)[:, 0].tolist()
         return precision, recall, f1
+
+    def _rates(self, counts: np.ndarray, size: str, least_score: float) -> np.ndarray:
+        """(3, rows of `counts`): precision, recall and F1."""
+        hits, detections, objects = self._tally(size, least_score) @ counts.T
+        with np.errstate(invalid="ignore"):
+            return 100 * hits / np.stack([detections, objects, (detections + objects) / 2])
+
+    def _tally(self, size: str, least_score: float) -> np.ndarray:
+        """(3, images): the hits at IoU 0.5, the detections and the true objects."""
+        tally = np.zeros((3, self.num_images))
+        for matches in self._matches[size]:
+            counted = (matches.scores >= least_score) & ~matches.ignored[0]
+            for row, selected in enumerate((counted & matches.hit[0], counted)):
+                tally[row] += np.bincount(matches.images[selected], minlength=self.num_images)
+            tally[2] += matches.objects_by_image
+        return tally
 
 
 def _gather(images: np.ndarray) -> _Matches:

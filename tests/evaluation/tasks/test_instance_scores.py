@@ -96,3 +96,6 @@ def test_precision_and_recall_count_detections_from_confidence_0_9():
     scores = InstanceScores(dataset(1, objects), results, "bbox")
     assert scores.precision_recall_f1() == pytest.approx((100 * 2 / 3, 50, 100 * 4 / 7))
     assert InstanceScores(dataset(1, objects), [], "bbox").ap() == 0
+    # From 0.7 there are three hits, in the image alone and in two copies of it.
+    rates = {name: list(rate) for name, rate in scores.confident(np.array([[1], [2]])).items()}
+    assert rates == {"precision": [75, 75], "recall": [75, 75], "F1": [75, 75]}
