@@ -6,8 +6,7 @@ COMPARE = $(EV) compare --timed-images 5 --output output/$@ $(if $(OPTS),--opts 
 W = EVIDENCE.WEIGHTS
 EXPERIMENTS = paper-captions paper-voc paper-voc-multi-scale paper-nyu paper-resnet paper-coco \
 	paper-coco-tags
-RESULTS = $(addprefix tags-,detr-coco mrcnn-coco deeplab-voc deeplab-nyu sat-coco) \
-	caption-detr-coco caption-mrcnn-coco
+RESULTS = $(addprefix tags-,detr-coco mrcnn-coco deeplab-voc deeplab-nyu sat-coco)
 
 .PHONY: paper results $(EXPERIMENTS) $(RESULTS)
 
@@ -54,19 +53,16 @@ paper-coco-tags: env
 
 P = EVIDENCE.POSTERIOR
 UNTUNED = --variant untuned $P.PRESENT 0.9 $P.ABSENT 0.975 $P.OBJECTNESS 0.25 $P.SLOPE 0.65 \
-	$P.MIDPOINT 1.0 $P.LIFT 0.35
+	$P.MIDPOINT 1.0 $P.LIFT 0.35 $P.OVERCONFIDENCE 1.5
 BELIEF_STEPS = --variant "belief steps" EVIDENCE.METHOD weights+prune $W.LOSS beliefs $W.LAYERS '[]' \
 	$W.OPTIMIZER Polyak $W.LR 1.0 $W.MET_LOSS 0.1
 TAGS = --methods posterior --oracle-tags --wrong-tags 3 --opts EVIDENCE.TEST.NUM_CAPTIONS 0 $(UNTUNED)
 
 tags-detr-coco tags-mrcnn-coco: env
-	$(COMPARE) --model $(@:tags-%=%) $(TAGS) --single-tags
+	$(COMPARE) --model $(@:tags-%=%) $(TAGS) --single-tags --each-kind
 
 tags-deeplab-voc tags-deeplab-nyu: env
 	$(COMPARE) --model $(@:tags-%=%) $(TAGS) $(BELIEF_STEPS)
 
 tags-sat-coco: env
 	$(COMPARE) --model sat-coco --oracle-tags --methods weights,posterior --wrong-tags 3
-
-caption-detr-coco caption-mrcnn-coco: env
-	$(COMPARE) --model $(@:caption-%=%) --methods posterior

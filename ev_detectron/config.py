@@ -291,6 +291,10 @@ def _posterior() -> CN:
     node.MENTION_BOOST = 1.8
     # The share of a ruled-out class's log-odds, in a box, that passes to the tagged classes.
     node.OBJECTNESS = 0.25
+    # The chance that the model has no candidate for an object that a count or number includes.
+    node.MISSED = 0.1
+    # By how much a detection's log-odds overstate those of its being right. Counts allow for it.
+    node.OVERCONFIDENCE = 1.5
 
     # In a label map, a class's log-odds of being present are SLOPE * (lead - MIDPOINT), where the
     # lead is its logit less its strongest rival's, in its best few cells.

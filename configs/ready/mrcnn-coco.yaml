@@ -8,6 +8,7 @@ EVIDENCE:
   POSTERIOR:
     PRESENT: 0.95
     OBJECTNESS: 0.5
+    OVERCONFIDENCE: 1.3
     MENTION_BY_CLASS:
       {bear: 0.89, bowl: 0.83, cell phone: 0.86, cup: 0.87, dining table: 0.75, keyboard: 0.85,
        sandwich: 0.86, skis: 0.87, sports ball: 0.79}

@@ -1,6 +1,7 @@
 """The paper's methods (section 3.3): gradient steps on the heads' losses, or on the beliefs."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 
 import torch
@@ -9,9 +10,10 @@ from torch import Tensor
 
 from ..errors import InputError, require
 from ..evidence import Claim, Evidence, read_claims
-from ..modeling import Activations, BeliefSet, EvidenceModel, select_parameters
+from ..modeling import Activations, BeliefSet, EvidenceModel, ReadingEdit, select_parameters
 from ..modeling.graph import all_finite
 from .belief_loss import belief_loss
+from .limits import likely_detections, limit_counts
 from .method import CONDITIONING_REGISTRY, ConditioningMethod, NonFiniteStep, claims_by_set
 from .polyak import polyak_step
 
@@ -113,7 +115,10 @@ class GradientMethod(ConditioningMethod):
             return activations
         if not all_finite(moved.values()):
             raise NonFiniteStep
-        return self.install(activations, {k: v.detach() for k, v in moved.items()}, in_step=False)
+        stepped = self.install(
+            activations, {k: v.detach() for k, v in moved.items()}, in_step=False
+        )
+        return stepped.vary(edits=dict(_count_limits(activations, claims)))
 
     def _claims(self, evidence: Evidence) -> list[tuple[BeliefSet, dict[int, Claim]]]:
         if not self.on_beliefs:
@@ -160,6 +165,23 @@ class GradientMethod(ConditioningMethod):
                     f"Nothing in {self.key}.{key} affects '{head.in_feature}', which the '{name}' "
                     f"head reads. Choose earlier ones, or set {self.key}.HEAD_WEIGHTS.{name} 0."
                 )
+
+
+def _count_limits(
+    before: Activations, claims_by_set: list[tuple[BeliefSet, dict[int, Claim]]]
+) -> Iterator[tuple[str, ReadingEdit]]:
+    """A step towards a number of objects raises all of a class's regions, and can overshoot."""
+    for beliefs, claims in claims_by_set:
+        allowed = {
+            beliefs.columns[index]: claim.least
+            for index, claim in claims.items()
+            if claim.exact or claim.least > 1
+        }
+        if allowed and not beliefs.dense:
+            reads = [beliefs.boxes] if beliefs.boxes else []
+            boxes = before[beliefs.boxes] if beliefs.boxes else None
+            found = likely_detections(beliefs, before[beliefs.name], boxes)
+            yield beliefs.name, ReadingEdit(reads, partial(limit_counts, beliefs, allowed, found))
 
 
 @CONDITIONING_REGISTRY.register()

@@ -23,6 +23,7 @@ class Likelihood(NamedTuple):
 
     Attributes:
         log_ratio: log R, for the class having any object. It is negative for an absent class.
+        tagged, counted: see `Claim`.
         least: how many objects it has at least.
         shortfall, excess: the cost of each further object under `least`, and of each over it.
         boost: a shift of its logit in each distinct object, for one that fills the image.
@@ -35,6 +36,7 @@ class Likelihood(NamedTuple):
     shortfall: float = 0.0
     excess: float = 0.0
     boost: float = 0.0
+    counted: bool = False
 
     @property
     def counts(self) -> bool:
@@ -66,20 +68,29 @@ class Reliabilities:
         }
         self._mention = [by_class.get(fold(name), mention) for name in classes.names]
         self._boost = options.MENTION_BOOST
+        self._missed = -math.log(options.MISSED) if options.MISSED else _MOST_LOG_RATIO
 
-    def likelihood(self, index: int, claim: Claim) -> Likelihood:
+    def likelihood(self, index: int, claim: Claim, *, of_objects: bool = True) -> Likelihood:
+        """
+        Args:
+            of_objects: false for pixels, of which a count says no more than a tag.
+        """
         if not claim.present:
             log_odds = self._absent if claim.tagged else self._denial
             return Likelihood(False, max(-log_odds, RULED_OUT), claim.tagged)
         sources = [self._present] * claim.tagged + [self._mention[index]] * claim.mentioned
+        # A true number falls short too, wherever the model has no candidate for an object.
+        shortfall = min(self._present if claim.counted else self._number, self._missed)
+        log_ratio = max(sources) + (shortfall if claim.counted and of_objects else 0)
         return Likelihood(
             present=True,
-            log_ratio=min(max(sources), _MOST_LOG_RATIO),
+            log_ratio=min(log_ratio, _MOST_LOG_RATIO),
             tagged=claim.tagged,
             least=claim.least,
-            shortfall=min(self._present if claim.counted else self._number, _MOST_LOG_RATIO),
+            shortfall=shortfall,
             excess=min(self._absent, _MOST_LOG_RATIO) * claim.exact,
-            boost=self._boost * (not claim.tagged),
+            boost=0 if claim.tagged else self._boost,
+            counted=claim.counted,
         )
 
 

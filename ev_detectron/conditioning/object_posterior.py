@@ -5,16 +5,17 @@ by E[L(K + 1)] / E[L(K)], where K counts the other objects, so it is a shift of 
 """
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.ops import box_area, box_iou
+from torchvision.ops import box_area
 
 from ..modeling import BeliefSet
 from .likelihoods import Likelihood, absence_shift
+from .limits import likely_detections, limit_counts, limit_duplicates
 from .objects import (
-    SAME_OBJECT_IOU,
     class_boxes,
     class_log_odds,
     distinct_objects,
@@ -25,45 +26,104 @@ from .objects import (
 _MOST_PASSED_LOG_ODDS = 6.0
 
 
+class ObjectSettings(NamedTuple):
+    """See `EVIDENCE.POSTERIOR`."""
+
+    objectness: float = 0.0
+    overconfidence: float = 0.0
+
+
 def object_posterior(
     beliefs: BeliefSet,
     likelihoods: Mapping[int, Likelihood],
-    objectness: float,
+    settings: ObjectSettings,
     logits: Tensor,
     boxes: Tensor | None = None,
 ) -> Tensor:
-    """
+    """The (regions, logits) beliefs given the evidence, within the bounds of `limits`.
+
     Args:
         likelihoods: by column.
     """
     if not len(logits):
         return logits
-    present = [column for column, one in likelihoods.items() if one.present]
-    absent = [column for column, one in likelihoods.items() if not one.present]
+    pruned = apply_absence(beliefs, likelihoods, settings, logits)
+    updated = apply_presence(beliefs, likelihoods, settings, pruned, boxes)
+    updated = limit_duplicates(beliefs, logits, updated, boxes)
+    # Without an exact count, the objects of a ruled-out class may all pass to a present one.
+    for exact, reference in ((False, pruned), (True, logits)):
+        allowed = {
+            column: likelihood.least
+            for column, likelihood in likelihoods.items()
+            if likelihood.present and bool(likelihood.excess) == exact
+        }
+        before = likely_detections(beliefs, reference, boxes)
+        updated = limit_counts(beliefs, allowed, before, updated, boxes)
+    return updated
+
+
+def apply_absence(
+    beliefs: BeliefSet,
+    likelihoods: Mapping[int, Likelihood],
+    settings: ObjectSettings,
+    logits: Tensor,
+) -> Tensor:
+    """The update for the absent classes."""
+    absent = [column for column, likelihood in likelihoods.items() if not likelihood.present]
+    tagged = [
+        c for c, likelihood in likelihoods.items() if likelihood.present and likelihood.tagged
+    ]
+    if not absent:
+        return logits
     with torch.no_grad():
         shift = torch.zeros_like(logits)
         # Each region is judged alone, as a model that mistakes one object mistakes its like too.
         prior = class_log_odds(beliefs, logits, absent)
         shift[:, absent] = absence_shift(prior, [likelihoods[c] for c in absent]).to(shift)
-        tagged = [column for column in present if likelihoods[column].tagged]
-        if objectness and absent and tagged and not beliefs.sigmoid:
-            shift[:, tagged] += objectness * _lost_log_odds(beliefs, logits, shift, absent)[:, None]
-        # An exact count can free a region for another class, as an absent tag does.
-        capped = [column for column in present if likelihoods[column].excess]
-        for columns in filter(None, (capped, [c for c in present if c not in capped])):
-            log_odds = class_log_odds(beliefs, logits + shift, columns)
-            for column, own in zip(columns, log_odds.T, strict=True):
-                likelihood = likelihoods[column]
-                update = _count_shift if likelihood.counts else _presence_shift
-                own_boxes, boost = class_boxes(boxes, column), torch.zeros_like(own)
-                objects = distinct_objects(own, own_boxes)
-                if own_boxes is not None:
-                    # A model without NMS would return boosted duplicates as confident objects.
-                    sizes = box_area(own_boxes[objects].clamp(0, 1)).clamp(min=0).sqrt()
-                    boost[objects] = likelihood.boost * sizes.to(boost)
-                change = boost + update(own + boost, objects, own_boxes, likelihood)
-                shift[:, column] += change.to(shift)
+        if settings.objectness and tagged and not beliefs.sigmoid:
+            lost = _lost_log_odds(beliefs, logits, shift, absent)
+            shift[:, tagged] += settings.objectness * lost[:, None]
     return logits + shift
+
+
+def apply_presence(
+    beliefs: BeliefSet,
+    likelihoods: Mapping[int, Likelihood],
+    settings: ObjectSettings,
+    logits: Tensor,
+    boxes: Tensor | None = None,
+) -> Tensor:
+    """The update for the present classes."""
+    present = [column for column, likelihood in likelihoods.items() if likelihood.present]
+    # An exact count can free a region for another class, as an absent tag does.
+    capped = [column for column in present if likelihoods[column].excess]
+    with torch.no_grad():
+        shift = torch.zeros_like(logits)
+        for columns in filter(None, (capped, [c for c in present if c not in capped])):
+            by_class = class_log_odds(beliefs, logits + shift, columns)
+            for column, log_odds in zip(columns, by_class.T, strict=True):
+                corners = class_boxes(boxes, column)
+                change = _class_shift(beliefs, likelihoods[column], settings, log_odds, corners)
+                shift[:, column] = change.to(shift)
+    return logits + shift
+
+
+def _class_shift(
+    beliefs: BeliefSet,
+    likelihood: Likelihood,
+    settings: ObjectSettings,
+    log_odds: Tensor,
+    boxes: Tensor | None,
+) -> Tensor:
+    objects, boost = distinct_objects(log_odds, boxes), torch.zeros_like(log_odds)
+    if boxes is not None:
+        sizes = box_area(boxes[objects].clamp(0, 1)).clamp(min=0).sqrt()
+        boost[objects] = likelihood.boost * sizes.to(boost)
+    if not likelihood.counts:
+        return boost + _presence_shift(log_odds + boost, objects, likelihood)
+    # Taken at face value, the weak candidates would use up a count, and lower the sure ones.
+    offset = settings.overconfidence if likelihood.counted else 0
+    return boost + _count_shift(log_odds + boost - offset, objects, likelihood)
 
 
 def _lost_log_odds(beliefs: BeliefSet, logits: Tensor, shift: Tensor, absent: list[int]) -> Tensor:
@@ -75,18 +135,14 @@ def _lost_log_odds(beliefs: BeliefSet, logits: Tensor, shift: Tensor, absent: li
     return lost.clamp(max=_MOST_PASSED_LOG_ODDS) * given_up
 
 
-def _presence_shift(
-    log_odds: Tensor, objects: Tensor, boxes: Tensor | None, likelihood: Likelihood
-) -> Tensor:
+def _presence_shift(log_odds: Tensor, objects: Tensor, likelihood: Likelihood) -> Tensor:
     """p' = p R / (P R + 1 - P). One factor serves all regions, so their order stays."""
     nowhere = log_none(log_odds[objects])
     nowhere_else = (nowhere - F.logsigmoid(-log_odds)).clamp(max=0)
     return -torch.logaddexp((-nowhere_else.expm1()).log(), nowhere_else - likelihood.log_ratio)
 
 
-def _count_shift(
-    log_odds: Tensor, objects: Tensor, boxes: Tensor | None, likelihood: Likelihood
-) -> Tensor:
+def _count_shift(log_odds: Tensor, objects: Tensor, likelihood: Likelihood) -> Tensor:
     size = len(objects)
     # Row i is the distribution of K without object i, unnormalised. The last row leaves none out.
     log_counts = log_odds.new_full((size + 1, size + 1), -torch.inf)
@@ -99,10 +155,5 @@ def _count_shift(
     shifts = (log_counts + log_likelihood[1:]).logsumexp(dim=1)
     shifts -= (log_counts + log_likelihood[:-1]).logsumexp(dim=1)
 
-    owners = torch.full_like(log_odds, size, dtype=torch.long)
-    if boxes is not None:
-        # A region shares the fate of the best object that it overlaps.
-        same = F.pad(box_iou(boxes, boxes[objects]) > SAME_OBJECT_IOU, (0, 1), value=True)
-        owners = same.byte().argmax(dim=1)
-    owners[objects] = torch.arange(size, device=owners.device)
-    return shifts[owners]
+    # Any other region, such as a duplicate, would be one more object.
+    return shifts[-1].expand_as(log_odds).index_put([objects], shifts[:-1])

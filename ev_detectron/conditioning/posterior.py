@@ -10,7 +10,7 @@ from ..modeling import Activations, EvidenceModel, ReadingEdit
 from ..modeling.graph import Edit
 from .likelihoods import Reliabilities
 from .method import CONDITIONING_REGISTRY, BeliefMethod, claims_by_set
-from .object_posterior import object_posterior
+from .object_posterior import ObjectSettings, object_posterior
 from .pixel_posterior import PixelSettings, pixel_posterior
 
 
@@ -24,12 +24,14 @@ class PosteriorMethod(BeliefMethod):
         demands = {
             "OBJECTNESS must be from 0 to 1": 0 <= options.OBJECTNESS <= 1,
             "MENTION_BOOST must be from 0 to 10": 0 <= options.MENTION_BOOST <= 10,
+            "MISSED must be from 0 to 1": 0 <= options.MISSED <= 1,
+            "OVERCONFIDENCE must be from -10 to 10": -10 <= options.OVERCONFIDENCE <= 10,
             "LIFT must be from 0 to 10": 0 <= options.LIFT <= 10,
             "SLOPE must be above 0": options.SLOPE > 0,
         }
         require("EVIDENCE.POSTERIOR.", demands)
         self._reliabilities = Reliabilities(options, model.classes)
-        self._objectness = options.OBJECTNESS
+        self._objects = ObjectSettings(options.OBJECTNESS, options.OVERCONFIDENCE)
         self._pixels = PixelSettings(options.SLOPE, options.MIDPOINT, options.LIFT)
 
     def uses(self, evidence: Evidence) -> bool:
@@ -39,13 +41,15 @@ class PosteriorMethod(BeliefMethod):
         edits: dict[str, Edit] = {}
         for beliefs, claims in claims_by_set(self.model, read_claims(evidence, self.model.classes)):
             likelihoods = {
-                beliefs.columns[index]: self._reliabilities.likelihood(index, claim)
+                beliefs.columns[index]: self._reliabilities.likelihood(
+                    index, claim, of_objects=not beliefs.dense
+                )
                 for index, claim in claims.items()
             }
             likelihoods = {column: one for column, one in likelihoods.items() if one.tells}
             if beliefs.dense:
                 edits[beliefs.name] = partial(pixel_posterior, likelihoods, self._pixels)
             else:
-                update = partial(object_posterior, beliefs, likelihoods, self._objectness)
+                update = partial(object_posterior, beliefs, likelihoods, self._objects)
                 edits[beliefs.name] = ReadingEdit([beliefs.boxes] if beliefs.boxes else [], update)
         return activations.vary(edits=edits)

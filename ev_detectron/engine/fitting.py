@@ -18,6 +18,7 @@ from ..modeling import EvidenceModel
 _PRIOR_MENTIONS = 10
 _NOTABLE_DIFFERENCE = 0.05
 _FEWEST_MENTIONS = 100
+_FEWEST_DETECTIONS = 30
 
 
 def fit_caption_reliabilities(
@@ -88,6 +89,19 @@ def fit_presence(leads: Tensor, present: Tensor) -> dict[str, float]:
     if slope <= 0:
         return {}
     return {"SLOPE": float(f"{slope:.2g}"), "MIDPOINT": round(-offset / slope, 1)}
+
+
+def fit_overconfidence(scores: Tensor, right: Tensor) -> dict[str, float]:
+    """The offset from detections' log-odds to those of their being right, if enough of them are.
+
+    Args:
+        scores, right: for each detection, its score and whether it matches a true object.
+    """
+    if min(right.sum(), (~right).sum()) < _FEWEST_DETECTIONS:
+        return {}
+    offsets = torch.linspace(-10, 10, 201, dtype=torch.float64)
+    expected = (scores.double().logit(eps=1e-7) - offsets[:, None]).sigmoid().sum(dim=1)
+    return {"OVERCONFIDENCE": round(offsets[(expected - right.sum()).abs().argmin()].item(), 1)}
 
 
 def _fit_line(x: Tensor, y: Tensor, loss: Callable[[Tensor, Tensor], Tensor]) -> list[float]:

@@ -11,9 +11,10 @@ from ..conditioning import ConditionedModel
 from ..conditioning.pixel_posterior import class_leads
 from ..data import LABELS, load_records
 from ..errors import InputError
-from ..evaluation import check_classes, run_trials
+from ..evaluation import Trial, check_classes, run_trials
 from ..evaluation.single_tags import SingleTags
-from .fitting import fit_caption_reliabilities, fit_mention_boost, fit_presence
+from ..evaluation.tasks.instances import InstanceScoring
+from .fitting import fit_caption_reliabilities, fit_mention_boost, fit_overconfidence, fit_presence
 from .tuning import Settings, Tuner
 
 logger = logging.getLogger(__name__)
@@ -41,6 +42,7 @@ def search_default(tuner: Tuner) -> None:
     for name in names:
         if name == "posterior":
             _fit_captions(tuner)
+            _fit_overconfidence(tuner)
             _search_tags(tuner)
         else:
             for candidates in _gradient_rounds(tuner, name.upper()):
@@ -68,6 +70,16 @@ def _fit_captions(tuner: Tuner) -> None:
             logger.warning(f"Captions are not fitted on '{name}': {error}")
     tuner.best |= _keyed("POSTERIOR", fit_caption_reliabilities(records, model))
     tuner.best |= _keyed("POSTERIOR", fit_mention_boost(records, model.classes))
+
+
+def _fit_overconfidence(tuner: Tuner) -> None:
+    if not isinstance(scoring := tuner.scoring, InstanceScoring):
+        return
+    cfg = tuner.config()
+    plain = Trial("", cfg, ConditionedModel(cfg, tuner.model, "none"))
+    run_trials([plain], scoring, "boxes", encodings=tuner.encodings)
+    outcomes = scoring.scores(plain.results, scoring.tuning_measure, details=False).outcomes()
+    tuner.best |= _keyed("POSTERIOR", fit_overconfidence(*map(torch.from_numpy, outcomes)))
 
 
 def _search_tags(tuner: Tuner) -> None:

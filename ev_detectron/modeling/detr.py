@@ -86,7 +86,7 @@ class EvidenceDETR(EvidenceModel):
             self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
         self.init_evidence(num_classes, EvidenceHeads({}), class_names)
         columns = {index: index for index in range(num_classes)}
-        self.belief_sets = [BeliefSet("query_logits", columns, boxes="region_boxes")]
+        self.belief_sets = [BeliefSet("query_logits", columns, boxes="region_boxes", nms_iou=1)]
         self.classifiers = [self.cls_score]
         self.latent_features = ["queries"]
 

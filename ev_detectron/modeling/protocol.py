@@ -30,6 +30,7 @@ class BeliefSet(NamedTuple):
         sigmoid: whether each logit stands alone, and not in a softmax.
         boxes: where regions overlap, the name of their (regions, 4 or 4 * classes) boxes, as
             shares of the image's sides.
+        nms_iou: the IoU over which the model keeps only the best box of a class. 1 means no NMS.
     """
 
     name: str
@@ -37,6 +38,7 @@ class BeliefSet(NamedTuple):
     dense: bool = False
     sigmoid: bool = False
     boxes: str | None = None
+    nms_iou: float = 0.5
 
 
 def configured_classes(cfg: CfgNode) -> ClassNames:

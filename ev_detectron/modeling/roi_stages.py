@@ -43,7 +43,8 @@ class RoIStages:
 
     def beliefs(self) -> BeliefSet:
         columns = {index: index for index in range(self.heads.num_classes)}
-        return BeliefSet("box_logits", columns, sigmoid=self._sigmoid, boxes="region_boxes")
+        beliefs = BeliefSet("box_logits", columns, sigmoid=self._sigmoid, boxes="region_boxes")
+        return beliefs._replace(nms_iou=self._predictor.test_nms_thresh)
 
     def stages(self) -> list[Stage]:
         mask_modules = [
@@ -86,7 +87,7 @@ class RoIStages:
 
     def _locate(self, proposals: list[Instances], deltas: Tensor) -> Tensor:
         boxes = torch.cat(self._predictor.predict_boxes((None, deltas), proposals))
-        return as_shares(boxes, proposals[0].image_size)
+        return _clipped_shares(proposals, boxes)
 
     def _select(self, proposals: list[Instances], logits: Tensor, deltas: Tensor) -> list[dict]:
         instances, _ = self._predictor.inference((logits, deltas), proposals)
@@ -114,11 +115,7 @@ class _CascadeStages(RoIStages):
                 heavy=True,
             ),
             Stage(["mean_logits"], "box_logits", lambda logits: logits),
-            Stage(
-                ["proposals", "last_boxes"],
-                "region_boxes",
-                lambda proposals, boxes: as_shares(boxes, proposals[0].image_size),
-            ),
+            Stage(["proposals", "last_boxes"], "region_boxes", _clipped_shares),
             Stage(["proposals", *scored, "box_logits"], "boxes", self._select_refined),
         ]
 
@@ -154,6 +151,11 @@ class _CascadeStages(RoIStages):
             topk_per_image=last.test_topk_per_image,
         )
         return [{"instances": one} for one in instances]
+
+
+def _clipped_shares(proposals: list[Instances], boxes: Tensor) -> Tensor:
+    """Clipped to the image, as they are when NMS sees them."""
+    return as_shares(boxes, proposals[0].image_size).clamp(0, 1)
 
 
 def roi_stages(heads: Any, features: Mapping[str, str]) -> RoIStages | None:

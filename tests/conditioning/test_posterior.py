@@ -7,13 +7,20 @@ import pytest
 import torch
 
 from ev_detectron.conditioning.likelihoods import Likelihood
-from ev_detectron.conditioning.object_posterior import object_posterior
+from ev_detectron.conditioning.object_posterior import ObjectSettings, apply_absence, apply_presence
 from ev_detectron.conditioning.pixel_posterior import PixelSettings, class_leads, pixel_posterior
 from ev_detectron.modeling import BeliefSet
 
 SOFTMAX = BeliefSet("logits", {0: 0, 1: 1})
 SIGMOID = SOFTMAX._replace(sigmoid=True)
 PIXELS = PixelSettings(slope=0.65, midpoint=1.0, lift=0.35)
+
+
+def object_posterior(beliefs, likelihoods, objectness, logits, boxes=None):
+    """Before the limits, which test_limits.py covers."""
+    settings = ObjectSettings(objectness)
+    logits = apply_absence(beliefs, likelihoods, settings, logits)
+    return apply_presence(beliefs, likelihoods, settings, logits, boxes)
 
 
 def present(ratio, **more):
@@ -71,7 +78,7 @@ def test_overlapping_proposals_count_as_one_object(likelihood):
     alone = scores_after(likelihood, [0.3, 0.1])
     crowded = scores_after(likelihood, [0.3, *[0.25] * 4, 0.1], [*copies, [100, 0, 150, 50]])
     assert [crowded[0], crowded[-1]] == pytest.approx(alone)
-    assert crowded[0] > max(crowded[1:]) > 0.3
+    assert crowded[0] > max(crowded[1:])
 
 
 def test_the_boost_of_a_mention_grows_with_size_and_passes_over_duplicates():
@@ -86,6 +93,15 @@ def test_a_certain_count_fixes_the_sum_and_parts_the_best_from_the_rest():
         after = scores_after(present(1e9, least=2, **certain), scores)
         assert sum(after) == pytest.approx(2, abs=1e-4)
         assert after[1] > 0.7 > after[2]
+
+
+def test_a_count_is_exact_for_the_scores_less_their_overconfidence():
+    logits = 2 * torch.randn(4, 1, generator=torch.Generator().manual_seed(0))
+    likelihood = present(9, least=2, shortfall=math.log(9), excess=math.log(40), counted=True)
+    ours = apply_presence(SIGMOID, {0: likelihood}, ObjectSettings(overconfidence=2), logits)
+    either = torch.cat([logits - 2, 2 - logits], dim=1).sigmoid()
+    expected = by_enumeration(either, lambda k: [1 / 81, 1 / 9, 1, 1 / 40, 1 / 1600][k])
+    torch.testing.assert_close((ours[:, 0] - 2).sigmoid(), expected[:, 0])
 
 
 def test_a_count_far_past_the_candidates_raises_them_by_a_bounded_step():
@@ -109,8 +125,7 @@ def test_a_box_that_loses_its_class_passes_its_objectness_to_the_tagged_class():
     assert shares == pytest.approx([0.25, 0.85], abs=0.01)
 
 
-def test_no_regions_and_saturated_beliefs_stay_finite():
-    assert object_posterior(SOFTMAX, {0: present(9)}, 0.5, torch.zeros(0, 3)).shape == (0, 3)
+def test_saturated_beliefs_stay_finite():
     logits = torch.tensor([[90.0, -90, 0], [90, -1e4, 0]])
     for likelihood in (present(1e8), present(9, least=2, excess=20.0)):
         for other in (likelihood, absent(9)):

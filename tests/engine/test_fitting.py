@@ -6,7 +6,12 @@ import torch
 from detectron2.structures import BoxMode
 
 from ev_detectron import Evidence
-from ev_detectron.engine.fitting import fit_caption_reliabilities, fit_mention_boost, fit_presence
+from ev_detectron.engine.fitting import (
+    fit_caption_reliabilities,
+    fit_mention_boost,
+    fit_overconfidence,
+    fit_presence,
+)
 from ev_detectron.evidence import ClassNames
 
 
@@ -47,3 +52,12 @@ def test_calibration_recovers_the_line_that_made_the_labels():
     present = torch.rand(20_000, generator=generator) < (0.8 * (leads - 2)).sigmoid()
     assert fit_presence(leads, present) == pytest.approx({"SLOPE": 0.8, "MIDPOINT": 2}, abs=0.11)
     assert fit_presence(leads, ~present) == fit_presence(leads, torch.ones_like(present)) == {}
+
+
+def test_overconfidence_is_the_offset_that_the_outcomes_were_drawn_with():
+    generator = torch.Generator().manual_seed(0)
+    log_odds = 3 * torch.randn(20_000, generator=generator)
+    right = torch.rand(20_000, generator=generator) < (log_odds - 2).sigmoid()
+    fitted = fit_overconfidence(log_odds.sigmoid(), right)
+    assert fitted == {"OVERCONFIDENCE": pytest.approx(2, abs=0.11)}
+    assert fit_overconfidence(log_odds[:40].sigmoid(), right[:40]) == {}

@@ -92,6 +92,12 @@ class InstanceScores(Scores):
         }
         return {"by_size": {s: dict(zip(names, figures[s], strict=True)) for s in figures}}
 
+    def outcomes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The score of each detection outside crowds, and whether it is a hit at IoU 0.5."""
+        classes = self._matches["all"]
+        scores = np.concatenate([[], *(m.scores[~m.ignored[0]] for m in classes)])
+        return scores, np.concatenate([[], *(m.hit[0, ~m.ignored[0]] for m in classes)]) > 0
+
     def errors(self) -> np.ndarray:
         """For each image, 1 - F1 at IoU 0.5, of the detections that score above one half."""
         hits, detections, objects = self._tally("all", float(np.nextafter(0.5, 1)))

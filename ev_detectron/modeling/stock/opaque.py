@@ -55,7 +55,7 @@ class OpaqueModel(StockModel):
         self.num_classes = len(classes)
         object_columns = {index: column for column, index in enumerate(self._object_classes)}
         self.belief_sets = [
-            BeliefSet("box_logits", object_columns, sigmoid=True, boxes="region_boxes"),
+            BeliefSet("box_logits", object_columns, sigmoid=True, boxes="region_boxes", nms_iou=1),
             BeliefSet("logits", {index: index for index in range(len(classes))}, dense=True),
         ]
         super().set_classes(replace(classes, background_names=background), source)

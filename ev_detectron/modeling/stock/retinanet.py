@@ -22,7 +22,8 @@ class StockRetinaNet(StockModel):
         super().__init__(network, network.num_classes)
         self.latent_features = list(network.head_in_features)
         columns = {index: index for index in range(self.num_classes)}
-        self.belief_sets = [BeliefSet("anchor_logits", columns, sigmoid=True, boxes="region_boxes")]
+        beliefs = BeliefSet("anchor_logits", columns, sigmoid=True, boxes="region_boxes")
+        self.belief_sets = [beliefs._replace(nms_iou=network.test_nms_thresh)]
         self.classifiers = [network.head.cls_score]
 
     @classmethod

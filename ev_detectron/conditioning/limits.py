@@ -1,0 +1,143 @@
+"""Limits on what evidence may add: one label for an object, and no more objects than it states.
+
+A shift of class logits raises every region of a class, duplicates and look-alikes included. These
+functions take the excess back. They act on detections that are more likely than not, so what they
+promise holds at any score cut from 0.5.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torchvision.ops import batched_nms, box_iou
+
+from ..modeling import BeliefSet
+from .objects import CONFIDENT_SCORE, SAME_OBJECT_IOU, class_boxes
+
+LIKELY_SCORE = 0.5
+# Two classes overlap more than two objects of one class do, as a rider and a bicycle show.
+RIVAL_IOU = 0.7
+_MOST_PAIRS = 5000
+
+
+class Detections(NamedTuple):
+    """The likely pairs of a region and a class that a model would return, best first.
+
+    Attributes:
+        regions, columns: (N,) indices into the logits.
+        scores: (N,) probabilities.
+        boxes: (N, 4) corners, or None where regions have no boxes.
+    """
+
+    regions: Tensor
+    columns: Tensor
+    scores: Tensor
+    boxes: Tensor | None
+
+
+@torch.no_grad()
+def likely_detections(beliefs: BeliefSet, logits: Tensor, boxes: Tensor | None) -> Detections:
+    """From (regions, logits) beliefs and their boxes, after the model's own NMS."""
+    likely = logits > 0 if beliefs.sigmoid else logits.softmax(dim=1) > LIKELY_SCORE
+    likely[:, _background(beliefs, logits)] = False
+    regions, columns = likely.nonzero().T
+    scores = _scores(beliefs, logits, regions, columns)
+    kept = scores.argsort(descending=True, stable=True)[:_MOST_PAIRS]
+    if boxes is None:
+        return Detections(regions[kept], columns[kept], scores[kept], None)
+    by_class = boxes.unflatten(1, (-1, 4))
+    corners = by_class[regions, columns.clamp(max=by_class.shape[1] - 1)].double()
+    kept = kept[batched_nms(corners[kept], scores[kept], columns[kept], beliefs.nms_iou)]
+    return Detections(regions[kept], columns[kept], scores[kept], corners[kept])
+
+
+def limit_duplicates(
+    beliefs: BeliefSet, plain: Tensor, logits: Tensor, boxes: Tensor | None = None
+) -> Tensor:
+    """`logits`, without what they gain over `plain` on objects that have a better label."""
+    found = likely_detections(beliefs, logits, boxes)
+    if found.boxes is None:
+        return logits
+    before = _scores(beliefs, plain, found.regions, found.columns)
+    same_class = found.columns[:, None] == found.columns
+    overlaps = box_iou(found.boxes, found.boxes)
+    same_object = overlaps > torch.where(same_class, SAME_OBJECT_IOU, RIVAL_IOU)
+    # A label that was confident, and still is likely, keeps its object.
+    priority = found.scores + (before > CONFIDENT_SCORE)
+    rank = priority.argsort(descending=True, stable=True).argsort()
+    outranked = (same_object & (rank < rank[:, None])).any(dim=1)
+    return _held_back(beliefs, logits, boxes, found, torch.where(outranked, before, 1))
+
+
+def limit_counts(
+    beliefs: BeliefSet,
+    allowed: Mapping[int, int],
+    before: Detections,
+    logits: Tensor,
+    boxes: Tensor | None = None,
+) -> Tensor:
+    """`logits`, where a class's detections past its allowed number score no more than `before`.
+
+    Args:
+        allowed: by column, how many detections may rise.
+    """
+    if not allowed:
+        return logits
+    found = likely_detections(beliefs, logits, boxes)
+    ceilings = torch.ones_like(found.scores)
+    for column, count in allowed.items():
+        (rows,) = (found.columns == column).nonzero().T
+        earlier = F.pad(before.scores[before.columns == column], (0, len(rows)))
+        ceilings[rows[count:]] = earlier[count : len(rows)]
+    return _held_back(beliefs, logits, boxes, found, ceilings)
+
+
+def _held_back(
+    beliefs: BeliefSet, logits: Tensor, boxes: Tensor | None, found: Detections, ceilings: Tensor
+) -> Tensor:
+    """Lower each detection to its ceiling, or to just under 0.5 if that is higher."""
+    # The slope keeps their order.
+    ceilings = torch.maximum(ceilings, LIKELY_SCORE - 0.05 * (1 - found.scores) - 1e-4)
+    over = found.scores > ceilings + 1e-9
+    if not over.any():
+        return logits
+    with torch.no_grad():
+        factors = torch.ones_like(logits)
+        for column in found.columns[over].unique().tolist():
+            rows = over & (found.columns == column)
+            lowered = (ceilings[rows] / found.scores[rows]).to(factors)
+            corners = class_boxes(boxes, column)
+            if corners is not None and found.boxes is not None:
+                # What a detection suppresses must fall with it, or would take its place.
+                suppressed = box_iou(corners.double(), found.boxes[rows]) > beliefs.nms_iou
+                factors[:, column] = torch.where(suppressed, lowered, 1).amin(dim=1)
+            factors[found.regions[rows], column] = lowered
+        (changed,) = (factors < 1).any(dim=1).nonzero().T
+        shift = torch.zeros_like(logits)
+        shift[changed] = _scaling_shift(beliefs, logits[changed], factors[changed]).to(shift)
+    return logits + shift
+
+
+def _scaling_shift(beliefs: BeliefSet, logits: Tensor, factors: Tensor) -> Tensor:
+    """What to add to `logits` to multiply the classes' probabilities by `factors`."""
+    logits, factors = logits.double(), factors.double()
+    if beliefs.sigmoid:
+        return factors.log() - torch.logaddexp(logits.new_zeros(()), logits + (1 - factors).log())
+    # The background takes what is freed, so that no other class rises.
+    shift, background = factors.log(), _background(beliefs, logits)
+    freed = (logits + (1 - factors).log()).logsumexp(dim=1, keepdim=True)
+    shift[:, background] = F.softplus(freed - logits[:, background].logsumexp(dim=1, keepdim=True))
+    return shift
+
+
+def _background(beliefs: BeliefSet, logits: Tensor) -> list[int]:
+    return sorted(set(range(logits.shape[1])) - set(beliefs.columns.values()))
+
+
+def _scores(beliefs: BeliefSet, logits: Tensor, regions: Tensor, columns: Tensor) -> Tensor:
+    rows = logits[regions].detach().double()
+    return (rows.sigmoid() if beliefs.sigmoid else rows.softmax(dim=1)).gather(1, columns[:, None])[
+        :, 0
+    ]
