@@ -8,6 +8,7 @@ from detectron2.utils.env import seed_all_rng
 from support import TinyModel, write_tiny_config
 
 from ev_detectron import EvidencePredictor, EvidenceTrainer, load_config
+from ev_detectron.conditioning.wrapper import cpu_threads
 
 
 def pytest_runtest_setup(item):
@@ -30,7 +31,9 @@ def train(config, folder, iterations):
     # Rounding differs between machines. A rate that decays lets any of them settle on a good model.
     opts += ["SOLVER.LR_SCHEDULER_NAME", "WarmupCosineLR", "SOLVER.IMS_PER_BATCH", 4]
     seed_all_rng(0)
-    EvidenceTrainer(load_config(config, opts)).train()
+    # The order of sums, and so the trained model, would depend on the number of cores.
+    with cpu_threads(1):
+        EvidenceTrainer(load_config(config, opts)).train()
     return folder / "model_final.pth"
 
 

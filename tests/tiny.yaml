@@ -27,6 +27,7 @@ EVIDENCE:
   METHOD: weights
   # The tests' tolerances are the same on any machine.
   PRECISION: float32
+  CPU_THREADS: 1
   WEIGHTS: {LAYERS: [backbone], OPTIMIZER: Adam, LR: 0.0002, MET_LOSS: 0.0}
   LATENT: {OPTIMIZER: Adam, LR: 0.01, MET_LOSS: 0.0}
   TUNE_DATASET: shapes_tune

@@ -94,7 +94,9 @@ def test_tune_fits_the_posterior_of_a_detector(cli, tmp_path, capsys):
 
 
 def test_tune_calibrates_the_presence_of_a_label_maps_classes(deeplab):
-    assert deeplab.cli("tune", "--method", "posterior", "--oracle-tags") is None
-    tuned, untuned = load_config(deeplab.output_dir / "tuned.yaml"), deeplab.cfg()
-    assert tuned.EVIDENCE.POSTERIOR.SLOPE != untuned.EVIDENCE.POSTERIOR.SLOPE
+    # The defaults are so near this model's fit that they can be the fit.
+    far_off = ["EVIDENCE.POSTERIOR.SLOPE", 50.0, "EVIDENCE.POSTERIOR.MIDPOINT", -50.0]
+    assert deeplab.cli("tune", "--method", "posterior", "--oracle-tags", opts=far_off) is None
+    tuned = load_config(deeplab.output_dir / "tuned.yaml").EVIDENCE.POSTERIOR
+    assert 0.1 < tuned.SLOPE < 3 and -2 < tuned.MIDPOINT < 6
     assert "need exhaustive ones" in deeplab.cli("tune", "--wrong-tags", 1)

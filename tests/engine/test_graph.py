@@ -2,8 +2,7 @@ import json
 
 import pytest
 import torch
-from detectron2.engine.launch import _find_free_port
-from support import run_python, same_state
+from support import same_state, torchrun
 
 from ev_detectron.engine.train_step import TrainStep
 
@@ -87,11 +86,8 @@ def test_a_wrong_setting_is_refused_before_anything_trains(dense, opts, message)
 
 @pytest.mark.parametrize("command", ["train", "graph"])
 def test_two_processes_train_and_then_evaluate_like_one(dense, command):
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
     arguments = [command, "--config-file", dense.config, *OPTS, "OUTPUT_DIR", dense.output_dir]
-    done = run_python(
-        *launcher, "--master-port", _find_free_port(), "-m", "ev_detectron", *arguments
-    )
+    done = torchrun("-m", "ev_detectron", *arguments)
     assert done.returncode == 0, done.stderr[-4000:]
     results = dense.output_dir / "inference/results.json"
     two = json.loads(results.read_text())["measures"]
