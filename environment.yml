@@ -9,8 +9,6 @@ dependencies:
   # Without the MKL pin, headless OpenCV brings in a slow generic BLAS.
   - pytorch=2.10=cpu_mkl*
   - py-opencv=*=headless*
-  # detectron2.model_zoo imports pkg_resources.
-  - setuptools<82
   - pip
   - pip:
       - -e .[dev]
