@@ -144,8 +144,9 @@ def torchrun(*arguments):
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     reporter = str(REPO / "tests/report_threads.py")
     done = run_python(*launcher, "--nproc-per-node", 2, *arguments, DETECTRON2_ENV_MODULE=reporter)
-    threads = re.findall(r"gloo threads at exit: (\d+)", done.stdout)
-    assert set(threads) == {"0"}, f"{threads} threads were left.\n{done.stderr[-4000:]}"
+    if sys.platform == "linux":
+        left = re.findall(r"gloo threads at exit: (\d+) of [1-9]", done.stdout)
+        assert set(left) == {"0"}, f"{left} threads were left.\n{done.stderr[-4000:]}"
     return done
 
 

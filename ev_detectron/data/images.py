@@ -111,6 +111,8 @@ def _reload_deep_colour(image: Image.Image, file: IO[bytes]) -> None:
         return
     file.seek(0)
     samples = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
+    if samples is None:
+        raise InputError("its 16-bit colours cannot be decoded")
     colours = _to_8_bits(samples[..., 2::-1], image)
     if image.mode == "RGBA":
         # Alpha has a range of its own: it can fill 16 bits beside 12-bit colours.
@@ -122,7 +124,7 @@ def _to_8_bits(samples: np.ndarray, source: Image.Image) -> Image.Image:
     """Scale the (H, W) or (H, W, 3) samples of `source`, so that their white level becomes 255."""
     values = np.nan_to_num(samples.astype(np.float32), copy=False)
     # Floats run to 1. Samples of any type may go beyond their usual range.
-    white = max(1 if source.mode == "F" else _white_level(samples, source), values.max())
+    white = max(1 if source.mode == "F" else _white_level(samples, source), float(values.max()))
     values *= 255 / white
     return Image.fromarray(values.clip(0, 255, out=values).round(out=values).astype(np.uint8))
 
