@@ -16,6 +16,7 @@ from ..evidence import Evidence
 from ..evidence.evidence import FIELD_NAMES
 from ..evidence.file_names import normalize_file_name
 from ..evidence.tables import coco_file_name
+from .objects import confident_objects
 
 Record = dict[str, Any]
 PLACES_KEY = "evidence_places"
@@ -40,7 +41,14 @@ def load_instances(path: str, image_root: str, dataset_name: str) -> list[Record
         return load_coco_json(path, image_root, dataset_name, _EXTRA_KEYS)
 
 
-def load_user_instances(path: str, image_root: str, dataset_name: str) -> list[Record]:
+def load_user_instances(
+    path: str,
+    image_root: str,
+    dataset_name: str,
+    *,
+    min_score: float | None = None,
+    crowds_as_objects: bool = False,
+) -> list[Record]:
     """As `load_instances`, for files as labelling tools write them, with evidence in `images`."""
     with _reading(path, "instances"), tempfile.TemporaryDirectory() as folder:
         data = json.loads(Path(path).read_bytes())
@@ -49,14 +57,16 @@ def load_user_instances(path: str, image_root: str, dataset_name: str) -> list[R
             raise InputError("two images share an id.")
         for image in images.values():
             image["file_name"] = coco_file_name(image).replace("\\", "/")
-        for number, annotation in enumerate(data.setdefault("annotations", []), start=1):
-            annotation["id"] = number
-            if "bbox" not in annotation:
-                raise KeyError("bbox")
+        data["annotations"] = confident_objects(data.get("annotations", []), min_score)
+        for number, annotation in enumerate(data["annotations"], start=1):
+            annotation.update(id=number, source_id=annotation.get("id"))
+            _tidy_geometry(annotation)
+            if crowds_as_objects:
+                annotation["iscrowd"] = 0
         # Detectron2's loader takes only a path, and drops the fields of `images`.
         tidied = Path(folder, Path(path).name)
         tidied.write_text(json.dumps(data))
-        records = load_coco_json(str(tidied), image_root, dataset_name, _EXTRA_KEYS)
+        records = load_coco_json(str(tidied), image_root, dataset_name, [*_EXTRA_KEYS, "source_id"])
         names = {category["id"]: category["name"] for category in data["categories"]}
         for record in records:
             image = images[record["image_id"]]
@@ -66,6 +76,14 @@ def load_user_instances(path: str, image_root: str, dataset_name: str) -> list[R
                     record, Evidence(absent_tags=negative), [f"{path}, image {image['id']}"]
                 )
     return records
+
+
+def _tidy_geometry(annotation: dict[str, Any]) -> None:
+    if isinstance(polygons := annotation.get("segmentation"), list):
+        # Detectron2 would drop the whole object, box and all, for a polygon of two points.
+        annotation["segmentation"] = [p for p in polygons if len(p) >= 6 and len(p) % 2 == 0]
+    if not annotation["bbox"] and not annotation.get("segmentation"):
+        annotation["bbox"] = [0, 0, 0, 0]
 
 
 def _add_image_fields(record: Record, image: dict[str, Any]) -> None:

@@ -12,6 +12,7 @@ from .coco import Record
 from .images import image_size
 from .label_files import labels_of
 from .mapper import BaseTrainMapper, CaptionTrainMapper, InstanceTrainMapper, SemSegTrainMapper
+from .objects import check_crowds, drop_empty_objects
 
 
 class Labels:
@@ -19,9 +20,11 @@ class Labels:
     Attributes:
         key: the entry of a record that has this task's label.
         mapper: the class that maps training records.
+        count_key: the config key for the number of classes.
     """
 
     key: str
+    count_key: str
     mapper: type[BaseTrainMapper]
 
     def classes(self, name: str) -> ClassNames:
@@ -45,7 +48,14 @@ class Labels:
 
 class InstanceLabels(Labels):
     key = "annotations"
+    count_key = "MODEL.ROI_HEADS.NUM_CLASSES"
     mapper = InstanceTrainMapper
+
+    def prepare(self, records: list[Record], name: str, num_classes: int) -> None:
+        class_names, metadata = self.classes(name).names, MetadataCatalog.get(name)
+        drop_empty_objects(records, class_names, name)
+        if metadata.get("crowds") != "ignore" and not metadata.get("public"):
+            check_crowds(records, class_names, name)
 
     def prepare_for_training(self, record: Record, cfg: CfgNode) -> None:
         objects = [a for a in record.get("annotations", []) if not a.get("iscrowd")]
@@ -61,6 +71,7 @@ class InstanceLabels(Labels):
 
 class PixelLabels(Labels):
     key = "sem_seg_file_name"
+    count_key = "MODEL.SEM_SEG_HEAD.NUM_CLASSES"
     mapper = SemSegTrainMapper
 
     def classes(self, name: str) -> ClassNames:
@@ -91,6 +102,7 @@ class PixelLabels(Labels):
 
 class DenseLabels(PixelLabels):
     key = "domain_files"
+    count_key = "MODEL.DENSE.NUM_CLASSES"
 
     def prepare(self, records: list[Record], name: str, num_classes: int) -> None:
         for record in records:
@@ -105,6 +117,7 @@ class DenseLabels(PixelLabels):
 
 class CaptionLabels(Labels):
     key = "references"
+    count_key = "MODEL.CAPTIONER.NUM_CLASSES"
     mapper = CaptionTrainMapper
 
     def prepare(self, records: list[Record], name: str, num_classes: int) -> None:

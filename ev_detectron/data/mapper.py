@@ -19,6 +19,7 @@ from .coco import Record
 from .domain_labels import DomainLabels, TrackedInput
 from .images import read_image
 from .label_files import labels_of
+from .record_evidence import with_gathered_evidence
 
 
 def _read(record: Record, image_format: str) -> np.ndarray:
@@ -45,7 +46,7 @@ class TestMapper:
             **self.from_array(_read(record, self.image_format)),
             "file_name": record["file_name"],
             "image_id": record.get("image_id"),
-            "evidence": Evidence.parse(record.get("evidence")),
+            "evidence": with_gathered_evidence(record)["evidence"],
         }
 
     def from_array(self, image: np.ndarray) -> dict[str, Any]:
@@ -87,7 +88,7 @@ class BaseTrainMapper:
         )
 
     def __call__(self, record: Record) -> dict[str, Any]:
-        evidence = Evidence.parse(record.get("evidence"))
+        evidence = with_gathered_evidence(record)["evidence"]
         evidence = replace(evidence, captions=self._draw(evidence.captions))
         image = TrackedInput(_read(record, self._image_format))
         labels = self.augment(image, record, evidence)

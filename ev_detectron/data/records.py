@@ -11,10 +11,11 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.utils.file_io import PathManager
 
 from ..errors import InputError
-from ..evidence import ClassNames, Evidence, WordFilter
+from ..evidence import ClassNames, WordFilter
 from .coco import PLACES_KEY, Record
 from .domain_files import origins
 from .labels import LABELS
+from .record_evidence import with_gathered_evidence
 from .register import check_registered
 
 logger = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ def load_records(name: str, task: str = "instances", num_classes: int = 0) -> li
     for index, record in enumerate(records):
         record.setdefault("image_id", index)
         try:
-            record["evidence"] = Evidence.parse(record.get("evidence"))
+            records[index] = with_gathered_evidence(record)
         except InputError as error:
             raise InputError(f"Data set '{name}', {record['file_name']}: {error}") from None
     LABELS[task].prepare(records, name, num_classes)

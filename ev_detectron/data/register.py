@@ -8,10 +8,11 @@ from typing import Any
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
-from ..errors import InputError, suggestion
+from ..errors import InputError, require, suggestion
 from ..evidence import Evidence, gather_evidence
 from ..evidence.file_names import FileIndex
 from ..evidence.sources import BESIDE_IMAGES, list_images
+from .class_files import read_class_names, without_void
 from .coco import Record, add_captions, load_user_instances, merge_evidence
 from .images import IMAGE_SUFFIXES
 from .label_files import pair_files, read_lines
@@ -89,6 +90,8 @@ def register_coco_evidence(
     captions: str = "",
     evidence: str = "",
     columns: Mapping[str, str] | None = None,
+    min_score: float | None = None,
+    crowds: str = "",
 ) -> None:
     """Register a data set from COCO-format files.
 
@@ -97,8 +100,19 @@ def register_coco_evidence(
         instances: an instances file. Its `images` may hold evidence fields.
         captions: a captions file. It may list images that `instances` does not.
         evidence, columns: see `add_evidence`. Given alone, a file also lists the images.
+        min_score: leave out the objects whose `score` is lower. Without it, a file that holds weak
+            detections is refused.
+        crowds: "objects" takes those with `iscrowd` 1 for ordinary objects, and "ignore" leaves
+            them out of training and scores. By default, a class that is mostly crowds is refused.
     """
     check_unregistered(name)
+    demands = {
+        "needs a MIN_SCORE from 0 to 1": min_score is None
+        or (isinstance(min_score, int | float) and 0 <= min_score <= 1),
+        f"takes 'objects' or 'ignore' for CROWDS, not {crowds!r}": crowds
+        in ("", "objects", "ignore"),
+    }
+    require(f"The data set '{name}' ", demands)
     if not (instances or captions or evidence):
         raise InputError(f"The data set '{name}' needs an instances, captions or evidence file.")
 
@@ -106,7 +120,9 @@ def register_coco_evidence(
         require_paths(name, images, instances, captions)
         records = []
         if instances:
-            records = load_user_instances(instances, images, name)
+            records = load_user_instances(
+                instances, images, name, min_score=min_score, crowds_as_objects=crowds == "objects"
+            )
         if captions:
             add_captions(records, captions, images)
         if not instances and not captions:
@@ -115,7 +131,7 @@ def register_coco_evidence(
         return records
 
     DatasetCatalog.register(name, load)
-    MetadataCatalog.get(name).set(image_root=images, evaluator_type="coco")
+    MetadataCatalog.get(name).set(image_root=images, evaluator_type="coco", crowds=crowds)
     if evidence:
         add_evidence(name, evidence, columns)
 
@@ -143,7 +159,8 @@ def register_label_maps(
 
     Args:
         labels: holds a palette or grey PNG of class indices for each image, under the same name.
-        classes: the names in order, or a text file with one a line. By default, the model's.
+        classes: the names in order, or a text file with one a line, or the class file of
+            labelme, CVAT or Roboflow. By default, the model's.
         split: a text file that lists the images to take, one a line. By default, all.
         ignore_label: the value of void pixels.
         captions, evidence, columns: as for `register_coco_evidence`.
@@ -156,7 +173,7 @@ def register_label_maps(
         listing = classes if isinstance(classes, str) else ""
         require_paths(name, images, labels, listing, split, captions)
         if listing:
-            MetadataCatalog.get(name).stuff_classes = read_lines(listing)
+            MetadataCatalog.get(name).stuff_classes = read_class_names(listing, ignore_label)
         records = pair_files(images, labels, read_lines(split) if split else None)
         if captions:
             # The file may serve other splits too, so its further images do not join this one.
@@ -167,7 +184,7 @@ def register_label_maps(
     metadata = MetadataCatalog.get(name)
     metadata.set(image_root=images, ignore_label=ignore_label, evaluator_type="sem_seg")
     if not isinstance(classes, str) and classes:
-        metadata.stuff_classes = [str(one) for one in classes]
+        metadata.stuff_classes = without_void([str(entry) for entry in classes])
     if evidence:
         add_evidence(name, evidence, columns)
 

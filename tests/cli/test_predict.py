@@ -56,6 +56,8 @@ def test_predictions_serve_as_training_labels(cli, photos, tmp_path):
     own = ["EVIDENCE.DATASETS.own.IMAGES", photos]
     own += ["EVIDENCE.DATASETS.own.INSTANCES", tmp_path / "result/predictions.json"]
     opts = [*own, "DATASETS.TRAIN", ["own"], "DATASETS.TEST", []]
+    assert "MIN_SCORE" in cli("train", opts=opts)
+    assert cli("predict", photos, "--output", tmp_path / "result", "--min-score", 0.3) is None
     assert cli("train", opts=opts) is None
     assert json.loads((tmp_path / "out/metrics.json").read_text())["loss_mask"] > 0
 

@@ -19,6 +19,8 @@ from ev_detectron.data import (
 from ev_detectron.data.builtin import split_ids
 from ev_detectron.engine.loading import build_model
 from ev_detectron.evaluation import EvaluationSet
+from ev_detectron.evaluation.tasks.coco_ground_truth import ground_truth
+from ev_detectron.evaluation.tasks.instances import InstanceScoring
 
 
 @pytest.fixture
@@ -70,6 +72,8 @@ def test_a_file_as_labelling_tools_write_it_reads_like_a_clean_one(files):
     edit(files["instances"], lambda c: [annotation.update(id=0) for annotation in c["annotations"]])
     for path in map(Path, (files["instances"], files["captions"])):
         path.write_text(path.read_text(), encoding="utf-8-sig")
+    for annotation in (a for record in expected for a in record["annotations"]):
+        annotation["source_id"] = 0
     assert load_records(register(**files)) == expected
     assert not any(record["evidence"].extra for record in expected)
 
@@ -120,6 +124,95 @@ def test_one_call_adds_evidence(files, tmp_path, kind):
     add_evidence(name, sources[kind])
     found = [record.get("evidence") or None for record in DatasetCatalog.get(name)]
     assert found == [None, None, evidence, None]
+
+
+def test_evidence_fields_directly_on_a_record_are_its_evidence(files):
+    records = DatasetCatalog.get(register(images=files["images"], instances=files["instances"]))
+    fields = {"captions": ["a box"], "absent_tags": ["red box"], "counts": {"blue box": 2}}
+    records[0] |= {**fields, "tags": "blue box", "evidence": {"tags": ["green box"]}}
+    DatasetCatalog.register(name := uuid.uuid4().hex, lambda: records)
+    first, second, *_ = load_records(name)
+    assert first["evidence"].to_dict() == {**fields, "tags": ["green box", "blue box"]}
+    assert not first.keys() & fields.keys()
+    assert not second["evidence"]
+
+    records[1]["tags"] = [3]
+    with pytest.raises(InputError, match=r"own_1\.png: 'tags' must be a list of strings"):
+        load_records(name)
+
+
+def count_objects(name, **wanted):
+    objects = [a for record in load_records(name) for a in record["annotations"]]
+    return sum(wanted.items() <= annotation.items() for annotation in objects)
+
+
+def test_weak_detections_are_no_ground_truth(files):
+    total = count_objects(register(**files))
+    edit(files["instances"], lambda c: c["annotations"][0].update(score=0.3))
+    assert count_objects(register(**files)) == total
+    edit(files["instances"], lambda c: c["annotations"][1].update(score=0.04))
+    with pytest.raises(InputError, match=rf"own\.json: 1 of its {total} objects score under"):
+        load_records(register(**files))
+    for min_score, left_out in ((0, 0), (0.3, 1), (0.7, 2)):
+        assert count_objects(register(**files, min_score=min_score)) == total - left_out
+    with pytest.raises(InputError, match="MIN_SCORE from 0 to 1"):
+        register(**files, min_score=70)
+
+
+def test_a_class_of_crowds_stops_until_the_user_says_what_they_are(files, new_cfg):
+    def brush(content):
+        for annotation in content["annotations"]:
+            annotation.update(category_id=7, iscrowd=1)
+        content["annotations"][0].update(category_id=1, iscrowd=0)
+
+    edit(files["instances"], brush)
+    with pytest.raises(InputError, match=r"'green box' have iscrowd 1.*CROWDS: objects"):
+        load_records(register(**files))
+    crowds = count_objects(register(**files, crowds="ignore"), iscrowd=1)
+    register_config_datasets(new_cfg("EVIDENCE.DATASETS.brushed", {**files, "CROWDS": "objects"}))
+    assert count_objects("brushed", category_id=1, iscrowd=0) == crowds > 0
+
+
+def test_a_polygon_of_two_points_keeps_its_box(files, new_cfg):
+    total = count_objects(register(**files))
+    edit(files["instances"], lambda c: c["annotations"][0].update(segmentation=[[1, 2, 30, 40]]))
+    name = register(**files)
+    assert count_objects(name) == total
+    load_training_records(new_cfg("DATASETS.TRAIN", [name], "MODEL.MASK_ON", False))
+    with pytest.raises(InputError, match="an object has no segmentation"):
+        load_training_records(new_cfg("DATASETS.TRAIN", [name]))
+
+
+@pytest.mark.parametrize(
+    ("fields", "scores_masks", "message"),
+    [
+        ({"bbox": [0, 0, 0, 0]}, True, "no box and no mask: annotation 99 ('red box') of "),
+        ({"bbox": []}, True, "no box and no mask: annotation 99 ('red box') of "),
+        ({"bbox": [1, 1, 9, 9]}, False, "a box and no mask, such as annotation 99 ('red box') of "),
+        ({"bbox": [1, 1, 9, 9], "iscrowd": 1}, True, None),
+    ],
+)
+def test_an_object_without_a_mask_never_hides_mask_ap_in_silence(
+    files, new_cfg, monkeypatch, fields, scores_masks, message
+):
+    def add(content):
+        for annotation in content["annotations"]:
+            annotation["category_id"] = 1
+        place = {"id": 99, "image_id": 0, "category_id": 1}
+        content["annotations"].append({**place, "segmentation": [], **fields})
+
+    edit(files["instances"], add)
+    warnings = []
+    monkeypatch.setattr("logging.Logger.warning", lambda _, text: warnings.append(text))
+    cfg = new_cfg()
+    scoring = InstanceScoring(cfg, EvaluationSet(cfg, register(**files), build_model(cfg)))
+    assert ("segm" in [measure.task for measure in scoring.measures]) == scores_masks
+    if message:
+        assert any(message in text and "own_0.png" in text for text in warnings)
+    if scores_masks:
+        truth = ground_truth(scoring.data)["annotations"]
+        perfect = [{**annotation, "score": 1} for annotation in truth]
+        assert scoring.scores(perfect, scoring.measures[0]).ap() == pytest.approx(100)
 
 
 def test_evidence_that_matches_no_image_is_an_error(files):

@@ -10,6 +10,7 @@ from support import CLASS_NAMES, save_palette_png
 from ev_detectron import InputError, register_label_maps
 from ev_detectron.data import LABELS, load_records
 from ev_detectron.data.builtin import SPLITS
+from ev_detectron.data.class_files import read_class_names
 from ev_detectron.data.label_files import read_labels, read_lines
 from ev_detectron.data.mapper import SemSegTrainMapper
 from ev_detectron.evidence import ClassNames
@@ -100,6 +101,33 @@ def test_lists_are_read_as_people_save_them(folder):
     (folder / "split.txt").write_text("\n")
     with pytest.raises(InputError, match=r"split\.txt is empty"):
         DatasetCatalog.get(name)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "__ignore__\nsky\ncat\nhot dog\n",
+        "# label:color_rgb:parts:actions\nsky:0,0,0::\ncat:128,0,0:head,tail:\nhot dog:::\n",
+        "Pixel Value, Class\n0, sky\n2, hot dog\n1, cat\n255, void\n",
+        "class_name\nsky\ncat\nhot dog\n",
+        "0 sky\n1 cat\n2 hot dog\n",
+    ],
+    ids=["labelme", "cvat", "roboflow", "heading", "numbered"],
+)
+def test_a_tools_class_file_gives_each_value_its_own_name(folder, text):
+    (folder / "classes.txt").write_text(text)
+    paths = {key: str(folder / key) for key in ("images", "labels")}
+    register_label_maps(name := uuid.uuid4().hex, **paths, classes=str(folder / "classes.txt"))
+    load_records(name, "sem_seg")
+    assert LABELS["sem_seg"].classes(name).names == ["sky", "cat", "hot dog"]
+
+
+def test_numbers_in_a_class_file_are_pixel_values_only_if_they_count_from_zero(tmp_path):
+    (path := tmp_path / "classes.txt").write_text("1 euro\n2 euro\n")
+    assert read_class_names(str(path), 255) == ["1 euro", "2 euro"]
+    path.write_text("Pixel Value, Class\n0, sky\n5, cat\n")
+    with pytest.raises(InputError, match=r"classes\.txt must have a row for each pixel value"):
+        read_class_names(str(path), 255)
 
 
 def test_training_tags_are_true_of_the_crop_and_never_name_the_background(deeplab, image_folder):

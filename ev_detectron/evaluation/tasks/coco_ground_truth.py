@@ -39,7 +39,12 @@ def _geometry(annotation: dict[str, Any], height: int, width: int) -> dict[str, 
     box = [float(side) for side in annotation["bbox"]]
     box = BoxMode.convert(box, annotation["bbox_mode"], BoxMode.XYWH_ABS)
     geometry = {"bbox": box, "area": box[2] * box[3], "iscrowd": int(annotation.get("iscrowd", 0))}
-    if (shape := annotation.get("segmentation")) is not None:
+    shape = annotation.get("segmentation")
+    if shape is None and geometry["iscrowd"]:
+        # A crowd only excuses the detections on it, and its box serves for that.
+        left, top, right, bottom = box[0], box[1], box[0] + box[2], box[1] + box[3]
+        shape = [[left, top, right, top, right, bottom, left, bottom]]
+    if shape is not None:
         if isinstance(shape, np.ndarray):
             shape = mask_util.encode(np.asfortranarray(shape, dtype=np.uint8))
         elif isinstance(shape, list):

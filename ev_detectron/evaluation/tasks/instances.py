@@ -1,6 +1,7 @@
 """Scoring detections with COCO's measures."""
 
 import json
+import logging
 import tempfile
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +11,14 @@ from detectron2.config import CfgNode
 from detectron2.data import MetadataCatalog
 from detectron2.evaluation import COCOEvaluator
 
+from ...data.objects import describe_object
 from ..evaluation_set import EvaluationSet
 from .base import Measure, Result, Scoring
 from .coco_ground_truth import ground_truth
 from .coco_results import coco_results
 from .instance_scores import InstanceScores
+
+logger = logging.getLogger(__name__)
 
 
 class InstanceScoring(Scoring):
@@ -52,7 +56,15 @@ class InstanceScoring(Scoring):
 
 
 def _has_masks(data: EvaluationSet) -> bool:
-    return all("segmentation" in a for record in data.labelled for a in record["annotations"])
+    objects = [(record, a) for record in data.labelled for a in record["annotations"]]
+    unmasked = [(r, a) for r, a in objects if "segmentation" not in a and not a.get("iscrowd")]
+    if unmasked:
+        logger.warning(
+            f"Mask AP is left out, as {len(unmasked)} of the {len(objects)} objects of "
+            f"'{data.name}' have a box and no mask, such as "
+            f"{describe_object(*unmasked[0], data.classes.names)}."
+        )
+    return not unmasked
 
 
 class InstanceEvaluator(COCOEvaluator):

@@ -1,0 +1,88 @@
+"""Checks that a data set's objects are ground truth that a model can learn and be scored on."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import pycocotools.mask as mask_util
+from detectron2.structures import BoxMode
+
+from ..errors import InputError
+
+logger = logging.getLogger(__name__)
+
+Annotation = dict[str, Any]
+# Below any cut-off in common use, and above the thresholds that detectors are scored at.
+_LEAST_CREDIBLE_SCORE = 0.2
+
+
+def confident_objects(annotations: list[Annotation], min_score: float | None) -> list[Annotation]:
+    """Those with no score, or one of `min_score` or more. Without that, weak ones are refused."""
+
+    def is_below(annotation: Annotation, least: float) -> bool:
+        return annotation.get("score") is not None and float(annotation["score"]) < least
+
+    if min_score is not None:
+        return [annotation for annotation in annotations if not is_below(annotation, min_score)]
+    if weak := sum(is_below(annotation, _LEAST_CREDIBLE_SCORE) for annotation in annotations):
+        raise InputError(
+            f"{weak} of its {len(annotations)} objects score under {_LEAST_CREDIBLE_SCORE}, so it "
+            "holds a model's weak guesses, and not ground truth. To keep only the confident ones, "
+            "add MIN_SCORE: 0.7 beside INSTANCES, or export it with `predict --min-score 0.7`. If "
+            "a person has checked them all, set MIN_SCORE: 0."
+        )
+    return annotations
+
+
+def drop_empty_objects(records: Sequence[dict], class_names: Sequence[str], dataset: str) -> None:
+    """In place, those with neither a box nor a mask, which tools leave behind after an erasure."""
+    dropped = []
+    for record in (record for record in records if "annotations" in record):
+        objects = record["annotations"]
+        dropped += [describe_object(record, a, class_names) for a in objects if _is_empty(a)]
+        record["annotations"] = [annotation for annotation in objects if not _is_empty(annotation)]
+    if dropped:
+        logger.warning(
+            f"Left out {len(dropped)} empty object(s) of '{dataset}', with no box and no mask: "
+            f"{'; '.join(dropped[:5])}."
+        )
+
+
+def describe_object(record: dict, annotation: Annotation, class_names: Sequence[str]) -> str:
+    """Words by which a user finds an object, such as "annotation 7 ('cat') of a.jpg"."""
+    number = annotation.get("source_id")
+    subject = "an object" if number is None else f"annotation {number}"
+    return f"{subject} ('{_name(annotation['category_id'], class_names)}') of {record['file_name']}"
+
+
+def check_crowds(records: Sequence[dict], class_names: Sequence[str], dataset: str) -> None:
+    """Refuse a class that is mostly crowds, which are neither trained on nor scored."""
+    objects = [annotation for record in records for annotation in record.get("annotations", [])]
+    totals = Counter(annotation["category_id"] for annotation in objects)
+    crowds = Counter(a["category_id"] for a in objects if a.get("iscrowd"))
+    for index, count in crowds.items():
+        if 2 * count > totals[index]:
+            raise InputError(
+                f"In '{dataset}', {count} of the {totals[index]} objects of the class "
+                f"'{_name(index, class_names)}' have iscrowd 1, and crowds are neither trained on "
+                "nor scored. CVAT marks every brush mask so. To use them as objects, add "
+                "CROWDS: objects beside each INSTANCES under EVIDENCE.DATASETS, or set their "
+                "iscrowd to 0. If they are crowds, add CROWDS: ignore."
+            )
+
+
+def _name(index: int, class_names: Sequence[str]) -> str:
+    return class_names[index] if index < len(class_names) else str(index)
+
+
+def _is_empty(annotation: Annotation) -> bool:
+    width, height = annotation["bbox"][2:4]
+    if annotation["bbox_mode"] == BoxMode.XYXY_ABS:
+        width, height = width - annotation["bbox"][0], height - annotation["bbox"][1]
+    if width > 0 and height > 0:
+        return False
+    mask = annotation.get("segmentation", [])
+    if isinstance(mask, dict) and not isinstance(mask["counts"], list):
+        return not mask_util.area(mask)
+    return not len(mask)
