@@ -41,6 +41,7 @@ def add_evidence_config(cfg: CN) -> None:
     # Free-form keys for heads and methods of your own.
     ev.CUSTOM = CN(new_allowed=True)
     # Data sets by name, each {IMAGES: folder, INSTANCES: file, CAPTIONS: file, EVIDENCE: file}.
+    # Beside INSTANCES, MIN_SCORE drops weak detections, and CROWDS is "objects" or "ignore".
     # For label maps, {LABELS: folder, CLASSES: names, SPLIT: file} take the place of INSTANCES.
     # Dense labels are {DOMAINS: {depth: folder}} or {TASKONOMY: folder}. {SOURCE: name, COUNT: n,
     # BLUR: sigma, REPEAT: n} varies another data set.
@@ -109,6 +110,8 @@ def add_evidence_config(cfg: CN) -> None:
     ev.TRAIN.NUM_CAPTIONS = 1
     # Modules or parameters that do not train, spelled as in WEIGHTS.LAYERS.
     ev.TRAIN.FROZEN = []
+    # EvidenceDETR trains its masks. With this, also its decoder and its class and box heads.
+    ev.TRAIN.DETR_DETECTOR = False
     # Frozen features to keep in memory for each augmented image, up to CACHE_GB a process.
     ev.TRAIN.CACHE_FEATURES = []
     ev.TRAIN.CACHE_GB = 8.0

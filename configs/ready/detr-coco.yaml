@@ -2,8 +2,13 @@
 _BASE_: ../cpu/detr.yaml
 MODEL:
   WEIGHTS: ev://weights/detr-coco.safetensors
+# Training from here moves the detector too, at DETR's own learning rate.
+SOLVER:
+  BASE_LR: 0.0001
 EVIDENCE:
   PRECISION: auto
+  TRAIN:
+    DETR_DETECTOR: True
   METHOD: posterior
   POSTERIOR:
     PRESENT: 0.98

@@ -1,7 +1,10 @@
 # The small Mask R-CNN with both heads. Its settings were chosen on coco_mini_tune.
-_BASE_: ../cpu/mrcnn_heads_only.yaml
+# cpu/mrcnn_heads_only.yaml wrote its weights. Training from here moves the detector too.
+_BASE_: ../cpu/mrcnn_caption_tag.yaml
 MODEL:
   WEIGHTS: ev://weights/mrcnn-coco.safetensors
+INPUT:
+  RANDOM_FLIP: none
 EVIDENCE:
   PRECISION: auto
   METHOD: posterior

@@ -8,6 +8,7 @@ from detectron2.config import CfgNode
 from ..domains import get_domain
 from ..errors import InputError
 from ..modeling import DomainModel, EvidenceModel
+from ..modeling.graph import device_of
 from .energy import Calibration, ConsistencyEnergy
 from .functions import CrossTaskFunctions, build_functions
 from .loss import ConsistencyLoss, Term, parse_terms
@@ -21,6 +22,16 @@ FUNCTIONS_PREFIX = "cross_task."
 
 def configured_terms(cfg: CfgNode) -> list[Term]:
     return parse_terms(cfg.CONSISTENCY.TERMS, cfg.CONSISTENCY.LOSS)
+
+
+def label_domains(cfg: CfgNode) -> list[str]:
+    """The domains whose labels the dense heads and the terms read."""
+    names = list(cfg.MODEL.DENSE.DOMAINS)
+    for term in configured_terms(cfg):
+        names += term.predictions
+        if term.loss == "separate":
+            names.append(term.path[-1])
+    return names
 
 
 def energy_paths(cfg: CfgNode) -> list[Path]:
@@ -44,7 +55,9 @@ def _graph_pairs(cfg: CfgNode) -> list[Path]:
 
 
 def attach_functions(model: EvidenceModel, cfg: CfgNode) -> None:
-    """Give the model the functions of all the paths, frozen and untrained."""
+    """Give the model the functions of all the paths, frozen and untrained, unless it has them."""
+    if hasattr(model, "cross_task"):
+        return
     pairs = steps([*used_pairs(cfg), *_graph_pairs(cfg)])
     if not isinstance(model, DomainModel):
         if pairs:
@@ -54,7 +67,7 @@ def attach_functions(model: EvidenceModel, cfg: CfgNode) -> None:
             )
         return
     _require_predictions(model, "TERMS", (term.predictions for term in configured_terms(cfg)))
-    model.cross_task = build_functions(pairs, model.num_classes, cfg).to(cfg.MODEL.DEVICE)
+    model.cross_task = build_functions(pairs, model.num_classes, cfg).to(device_of(model))
 
 
 def _require_predictions(model: EvidenceModel, key: str, groups: Iterable[Path]) -> None:
@@ -76,7 +89,7 @@ def functions_of(model: EvidenceModel) -> CrossTaskFunctions:
 def build_criterion(cfg: CfgNode, model: EvidenceModel, terms: list[Term]) -> ConsistencyLoss:
     """The terms alone, to go beside the direct losses that the model has."""
     balance = cfg.CONSISTENCY.BALANCE
-    return ConsistencyLoss(terms, functions_of(model), balance=balance, direct=False)
+    return ConsistencyLoss(terms, functions_of(model), balance=balance, direct=False, logits=False)
 
 
 def checked_energy_paths(cfg: CfgNode, model: EvidenceModel) -> list[Path]:

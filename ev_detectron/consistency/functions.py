@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import cast
+from typing import Any, cast
 
 import torch
 from detectron2.config import CfgNode
@@ -38,6 +38,13 @@ class CrossTaskFunction(nn.Module):
         self.source, self.target = get_domain(source), get_domain(target)
         if self.learned:
             self.register_buffer("trained", torch.tensor(False))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        super()._load_from_state_dict(state_dict, prefix, *args)
+        # Checkpointers leave out the weights of another shape, and would still load the flag.
+        has_flag = self.learned and f"{prefix}trained" in state_dict
+        if has_flag and any(prefix + key not in state_dict for key in self.state_dict()):
+            self.trained.fill_(False)
 
 
 @CROSS_TASK_REGISTRY.register()

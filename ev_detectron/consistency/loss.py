@@ -13,6 +13,7 @@ from ..errors import InputError, require
 from .balance import BALANCES, Linearized
 from .functions import CrossTaskFunction, CrossTaskFunctions, build_functions
 from .paths import Path, as_path, path_name, steps
+from .tensors import as_prediction, as_target
 
 LOSSES = ("perceptual", "separate", "triangle")
 
@@ -79,6 +80,8 @@ class ConsistencyLoss(nn.Module):
         *,
         balance: str = "equal",
         direct: bool = True,
+        logits: bool | None = None,
+        ignore_index: int = 255,
     ) -> None:
         """
         Args:
@@ -87,12 +90,16 @@ class ConsistencyLoss(nn.Module):
             balance: "equal", "paper" or "none".
             direct: include the direct losses. Without, the terms are weighted to go beside a direct
                 loss of the caller's that has weight 1.
+            logits: whether predictions of sem_seg, masks and tags are logits, and not
+                probabilities. By default their values tell, which makes a GPU wait on each call.
+            ignore_index: the class index of void pixels. Negative ones are void too.
         """
         super().__init__()
         self.terms = parse_terms(terms)
         if balance not in BALANCES:
             raise InputError(f"CONSISTENCY.BALANCE must be in {list(BALANCES)}, not '{balance}'.")
         self.balance, self.direct = balance, direct
+        self.logits, self.ignore_index = logits, ignore_index
         pairs = steps(term.path for term in self.terms)
         if functions is None:
             functions = build_functions(pairs)
@@ -108,13 +115,23 @@ class ConsistencyLoss(nn.Module):
     ) -> dict[str, Tensor]:
         """
         Args:
-            predictions, targets: by domain, `Maps` or (N, C, H, W) values. In a target's values,
-                NaN marks what is not known, as does a depth of 0.
+            predictions: by domain, `Maps` or (N, C, H, W) values. One channel can be (N, H, W),
+                and tags (N, classes). Class scores are logits or probabilities.
+            targets: likewise, at the predictions' size. sem_seg takes class indices or one-hot
+                labels. NaN marks what is not known, as do a depth of 0 and an all-zero pixel.
 
         Returns:
             The weighted losses: `loss_<domain>`, and `loss_<kind>_<path>` for each term.
         """
-        predicted = {name: _as_prediction(predictions[name]) for name in self.domains}
+        predicted = {}
+        for name in self.domains:
+            given, target = (
+                _entry(predictions, name, "predictions"),
+                _entry(targets, name, "targets"),
+            )
+            predicted[name] = as_prediction(name, given, self.logits)
+            if isinstance(target, Maps) and not isinstance(given, Maps):
+                predicted[name] = replace(predicted[name], camera=target.camera)
         losses: dict[str, Tensor] = {}
         for name, maps in predicted.items():
             # Balancing takes gradients ahead of any loss scaling, and float16 would lose them.
@@ -126,7 +143,7 @@ class ConsistencyLoss(nn.Module):
         self, name: str, predicted: Mapping[str, Maps], targets: Mapping[str, Maps | Tensor]
     ) -> dict[str, Tensor]:
         """The direct loss of one prediction, and the terms that start from it."""
-        direct = mean_distance(name, predicted[name], _as_target(name, targets[name]))
+        direct = mean_distance(name, predicted[name], self._target(name, targets, predicted[name]))
         terms = [term for term in self.terms if term.path[0] == name]
         if not terms:
             return {f"loss_{name}": direct} if self.direct else {}
@@ -156,10 +173,11 @@ class ConsistencyLoss(nn.Module):
         if term.loss == "triangle":
             reference = predicted[end]
         elif term.loss == "separate":
-            reference = _as_target(end, targets[end])
+            implied = self.functions.along(term.path, maps)
+            return implied, self._target(end, targets, implied)
         else:
             # g must see the same holes in both, or it would tell a right prediction from the truth.
-            target = _as_target(start, targets[start])
+            target = self._target(start, targets, maps)
             maps = get_domain(start).only(maps, target.valid)
             with torch.no_grad():
                 reference = self.functions.along(
@@ -167,22 +185,18 @@ class ConsistencyLoss(nn.Module):
                 )
         return self.functions.along(term.path, maps), reference
 
+    def _target(self, name: str, targets: Mapping[str, Maps | Tensor], prediction: Maps) -> Maps:
+        return as_target(name, _entry(targets, name, "targets"), prediction, self.ignore_index)
+
 
 def _logits_of(domains: Sequence[str], predicted: Mapping[str, Maps]) -> list[Tensor]:
     return [logits for name in dict.fromkeys(domains) for logits in predicted[name].logits]
 
 
-def _as_prediction(given: Maps | Tensor) -> Maps:
-    maps = given if isinstance(given, Maps) else Maps.of(given)
-    if maps.logits:
-        return maps
-    # A node of its own: one prediction may have been computed from another.
-    values = maps.values.float().view_as(maps.values)
-    return replace(maps, values=values, logits=[values])
-
-
-def _as_target(name: str, given: Maps | Tensor) -> Maps:
-    if isinstance(given, Maps):
-        return given
-    domain = get_domain(name)
-    return domain.only(Maps.of(given.float()), domain.is_valid(given))
+def _entry(given: Mapping[str, Maps | Tensor], name: str, argument: str) -> Maps | Tensor:
+    try:
+        return given[name]
+    except KeyError:
+        raise InputError(
+            f"The terms need '{name}' in `{argument}`, which has {list(given)}."
+        ) from None

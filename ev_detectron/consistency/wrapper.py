@@ -3,15 +3,40 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ..domains import Maps, Targets
+from ..errors import InputError
 from ..modeling import DomainModel
 from .functions import CrossTaskFunctions
 from .loss import ConsistencyLoss, mean_distance
 from .paths import Path, path_name
 
 Batch = list[dict[str, Any]]
+
+
+def losses_with_terms(
+    model: DomainModel,
+    criterion: ConsistencyLoss | None,
+    batch: Batch,
+    known: Mapping[str, Any] | None = None,
+) -> dict[str, Tensor]:
+    """A batch's losses: the model's own, and the terms of `criterion` on its predictions."""
+    values = model.activations(batch, known)
+    losses = model.losses(values)
+    if criterion is None:
+        return losses
+    predicted = {name: model.predicted(values, name) for name in criterion.domains}
+    losses |= criterion(predicted, values["targets"])
+    for term in criterion.terms if torch.is_grad_enabled() else []:
+        if not losses[term.name].requires_grad and losses[term.name] > 0:
+            raise InputError(
+                f"CONSISTENCY.TERMS: {list(term.path)} can train nothing, as every layer behind "
+                f"{' and '.join(term.predictions)} is frozen. Take those layers out of "
+                "EVIDENCE.TRAIN.FROZEN, or remove the term."
+            )
+    return losses
 
 
 class ConsistentModel(nn.Module):
@@ -22,10 +47,7 @@ class ConsistentModel(nn.Module):
         self.model, self.criterion = model, criterion
 
     def forward(self, batch: Batch, known: Mapping[str, Any] | None = None) -> dict[str, Tensor]:
-        values = self.model.activations(batch, known)
-        losses = self.model.losses(values)
-        predicted = {name: self.model.predicted(values, name) for name in self.criterion.domains}
-        return {**losses, **self.criterion(predicted, values["targets"])}
+        return losses_with_terms(self.model, self.criterion, batch, known)
 
     def probe(
         self, batch: Batch, known: Mapping[str, Any] | None = None

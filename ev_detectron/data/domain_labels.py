@@ -12,7 +12,7 @@ from detectron2.structures import BitMasks, Instances, PolygonMasks
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..domains import Maps, get_domain
+from ..domains import Maps, get_domain, stored_origins
 from ..domains.maps import grid_size
 from ..errors import InputError
 from .coco import Record
@@ -68,18 +68,33 @@ class DomainLabels:
         view = next(iter(labels.values()), None) or augmented(
             "rgb", Maps.of(torch.zeros(1, 0, *image.original_size), camera=camera)
         )
+        return labels | self._on_grid(wanted, image.image, inputs, view.camera)
+
+    def of_mapped(self, inputs: dict[str, Any]) -> dict[str, Maps]:
+        """The labels that follow from a stock mapper's "image", "sem_seg" and "instances"."""
+        pixels = inputs["image"].permute(1, 2, 0).cpu().numpy()
+        camera = camera_of({}, *grid_size(pixels.shape[:2], self._stride), self._field_of_view)
+        stored = ("rgb", "sem_seg", "masks")
+        wanted = {origin for name in self._domains for origin in stored_origins(name, stored)}
+        return self._on_grid(wanted, pixels, inputs, camera)
+
+    def _on_grid(
+        self, wanted: set[str], pixels: np.ndarray, inputs: dict[str, Any], camera: Tensor
+    ) -> dict[str, Maps]:
+        """Of the labels that are already in the augmented image's frame, those that are wanted."""
+        size, labels = grid_size(pixels.shape[:2], self._stride), {}
 
         def on_grid(values: Tensor, valid: Tensor | None = None) -> Maps:
-            return replace(Maps.of(values, valid).resize(size), camera=view.camera)
+            return replace(Maps.of(values, valid).resize(size), camera=camera)
 
         if "rgb" in wanted:
-            rgb = torch.from_numpy(image.image[..., self._channels].astype(np.float32))
+            rgb = torch.from_numpy(pixels[..., self._channels].astype(np.float32))
             labels["rgb"] = on_grid(rgb.permute(2, 0, 1)[None] / 255)
         if "sem_seg" in wanted and "sem_seg" in inputs:
-            indices = inputs["sem_seg"][None, None]
+            indices = inputs["sem_seg"][None, None].cpu()
             labels["sem_seg"] = on_grid(indices, indices != self._void)
         if "masks" in wanted and "instances" in inputs:
-            objects = inputs["instances"]
+            objects = inputs["instances"].to("cpu")
             classes = F.one_hot(objects.gt_classes, self._num_classes)[None].float()
             labels["masks"] = replace(on_grid(_whole_masks(objects)[None]), classes=classes)
         return labels
@@ -99,8 +114,10 @@ def _window_and_flips(image: TrackedInput) -> tuple[list[int], list[int]]:
 
 
 def _whole_masks(objects: Instances) -> Tensor:
-    if not len(objects) or not objects.has("gt_masks"):
+    if not len(objects):
         return torch.zeros(0, *objects.image_size)
+    if not objects.has("gt_masks"):
+        raise InputError("Labels that are derived from objects need masks. Set MODEL.MASK_ON True.")
     masks = objects.gt_masks
     if isinstance(masks, PolygonMasks):
         masks = BitMasks.from_polygon_masks(masks, *objects.image_size)

@@ -1,3 +1,4 @@
+from . import objective  # noqa: F401  (it gives the meta-architectures their training losses)
 from .checkpoint import EvidenceCheckpointer, export_weights
 from .config_files import load_config, ready_models
 from .graph_trainer import GraphTrainer

@@ -30,7 +30,13 @@ def calibration_set(
             "not trained on. To train without calibrating, set CONSISTENCY.ENERGY.PERIOD 0."
         )
     register_config_datasets(cfg)
-    data = EvaluationSet(cfg, name, model, also_trained_on)
+    try:
+        data = EvaluationSet(cfg, name, model, also_trained_on)
+    except InputError as error:
+        raise InputError(
+            f"{error}\nThe energy is calibrated on it. Name another data set as "
+            "EVIDENCE.TUNE_DATASET, or train without calibrating: CONSISTENCY.ENERGY.PERIOD 0."
+        ) from None
     if len(data.records) < 2:
         raise InputError(f"'{name}' has one image, and a calibration needs two or more.")
     return data

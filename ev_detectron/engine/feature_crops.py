@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..data.record_evidence import with_gathered_evidence
 from ..domains.maps import grid_size
 from ..errors import InputError
 from ..evidence import Evidence
@@ -37,6 +38,7 @@ class FeatureCropper:
         self, inputs: dict[str, Any]
     ) -> tuple[dict[str, Any], dict[str, tuple[slice, ...]]]:
         """One image's cropped inputs, and each feature's rows and columns that go with them."""
+        inputs = with_gathered_evidence(inputs)
         starts = [self._draw_start(side) for side in inputs["sem_seg"].shape]
         rows, columns = self._window(starts, stride=1)
         labels = inputs["sem_seg"][rows, columns]
@@ -51,7 +53,7 @@ class FeatureCropper:
         # A head must be told what the crop shows. A multi-modal network is told of the whole
         # image, as at test time.
         if self._model.evidence_heads:
-            cropped["evidence"] = self._true_of(labels, Evidence.parse(inputs.get("evidence")))
+            cropped["evidence"] = self._true_of(labels, inputs["evidence"])
         cells = {name: self._window(starts, stride) for name, stride in self._strides.items()}
         return cropped, cells
 

@@ -15,6 +15,7 @@ from ..consistency.paths import Path as Route
 from ..consistency.schedule import find_routes
 from ..errors import InputError
 from ..modeling import DomainModel
+from ..modeling.trainable import trainable_values
 from .checkpoint import EvidenceCheckpointer
 from .energy_hook import calibrate
 from .function_training import FunctionRounds
@@ -43,7 +44,8 @@ class GraphTrainer(EvidenceTrainer):
         self._model = model
         if not functions_only and not _image_routes(cfg, model):
             raise InputError(
-                f"No path within CONSISTENCY.GRAPH.MAX_LENGTH leads from any of {model.domains}."
+                f"No path within CONSISTENCY.GRAPH.MAX_LENGTH leads from any of {model.domains} "
+                "that is not frozen."
             )
 
     def label_domains(self) -> list[str]:
@@ -78,7 +80,8 @@ class GraphTrainer(EvidenceTrainer):
 
 
 def _image_routes(cfg: CfgNode, model: DomainModel) -> list[Route]:
-    networks = [(_IMAGE, domain) for domain in model.domains]
+    trainable = trainable_values(model)
+    networks = [(_IMAGE, name) for name in model.domains if f"predicted_{name}" in trainable]
     return find_routes(networks, functions_of(model).pairs, cfg.CONSISTENCY.GRAPH.MAX_LENGTH)
 
 

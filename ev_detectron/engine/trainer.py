@@ -28,6 +28,7 @@ from ..consistency.configured import (
     configured_terms,
     energy_paths,
     functions_of,
+    label_domains,
     used_pairs,
 )
 from ..data import (
@@ -42,12 +43,14 @@ from ..data import (
 from ..errors import InputError
 from ..evaluation import EvaluationSet, check_classes, evaluate
 from ..evidence import Evidence
-from ..modeling import DomainModel, EvidenceModel, select_parameters
+from ..modeling import DomainModel, EvidenceHead, EvidenceModel
 from ..modeling.arithmetic import has_bfloat16
 from ..modeling.stock import StockModel
+from ..modeling.trainable import fix_frozen_statistics, freeze, trainable_values
 from .checkpoint import EvidenceCheckpointer
 from .energy_hook import EnergyHook, calibration_set
 from .feature_cache import FeatureCache, build_feature_cache
+from .fine_tuning import check_class_count, check_frozen_classifiers, drop_stale_caption_heads
 from .function_training import FunctionRounds, load_functions
 from .loading import (
     adapt_as_configured,
@@ -87,6 +90,7 @@ class EvidenceTrainer(DefaultTrainer):
         self._records, self._public_images = load_training_records(
             cfg, model.task, model.num_classes
         )
+        check_class_count(cfg, model)
         if not model.classes:
             name_classes(model, cfg)
         if not model.classes:
@@ -101,9 +105,16 @@ class EvidenceTrainer(DefaultTrainer):
                 model.classes.resolve(record["evidence"])
             except InputError as error:
                 raise InputError(f"DATASETS.TRAIN, {record['file_name']}: {error}") from None
+        drop_stale_caption_heads(cfg, model, self._records)
         for name in cfg.DATASETS.TEST:
             # Found now, a mistake here does not cost the whole run.
-            EvaluationSet(cfg, name, model, self._public_images).check(ConditionedModel(cfg, model))
+            try:
+                test_set = EvaluationSet(cfg, name, model, self._public_images)
+            except InputError as error:
+                raise InputError(
+                    f"{error}\nIt is in DATASETS.TEST. To train without scoring, set that to []."
+                ) from None
+            test_set.check(ConditionedModel(cfg, model))
 
         self.calibration_set = None
         if energy_paths(cfg) and cfg.CONSISTENCY.ENERGY.PERIOD > 0:
@@ -125,20 +136,28 @@ class EvidenceTrainer(DefaultTrainer):
         self.register_hooks(self.build_hooks())
 
     def _freeze(self, cfg: CfgNode, model: EvidenceModel) -> None:
-        frozen = cfg.EVIDENCE.TRAIN.FROZEN
-        for name in select_parameters(model, frozen, key="EVIDENCE.TRAIN.FROZEN"):
-            model.get_parameter(name).requires_grad_(False)
+        freeze(model, cfg.EVIDENCE.TRAIN.FROZEN)
         if not any(parameter.requires_grad for parameter in model.parameters()):
             raise InputError("EVIDENCE.TRAIN.FROZEN leaves nothing to train.")
+        if model.task == "dense" or configured_terms(cfg):
+            return
+        if not self._has_primary_labels() and model.trains_primary_task():
+            # The heads' losses alone would move the layers that it reads, and so undo it.
+            for name, module in model.named_children():
+                if name not in ("evidence_heads", "dense_heads"):
+                    module.requires_grad_(False)
+            logger.warning(
+                f"DATASETS.TRAIN has no labels of {model.task}, so only the heads train."
+            )
+        elif not model.trains_primary_task():
+            logger.warning("Only the heads train: EVIDENCE.TRAIN.FROZEN holds all other layers.")
+
+    def _has_primary_labels(self) -> bool:
+        return any(LABELS[self.evidence_model.task].key in record for record in self._records)
 
     def label_domains(self) -> list[str]:
         """The domains whose labels the model's training reads."""
-        names = list(self.cfg.MODEL.DENSE.DOMAINS)
-        for term in configured_terms(self.cfg):
-            names += term.predictions
-            if term.loss == "separate":
-                names.append(term.path[-1])
-        return names
+        return label_domains(self.cfg)
 
     def batches_for(self, groups: Sequence[Sequence[str]]) -> TrainBatches:
         """Batches with labels by domain. Some image must have all those of a group."""
@@ -164,10 +183,7 @@ class EvidenceTrainer(DefaultTrainer):
             and (on_gpu or has_bfloat16(torch.device("cpu"))),
             cache=cache,
         )
-        for layer in module.modules():
-            # A frozen layer's running statistics are frozen with it.
-            if isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer.affine:
-                layer.train(layer.weight.requires_grad)
+        fix_frozen_statistics(module)
         return step
 
     def resume_or_load(self, resume: bool = True) -> None:
@@ -184,7 +200,7 @@ class EvidenceTrainer(DefaultTrainer):
             # It was for the weights as they are now.
             model.provenance.pop(CALIBRATION_KEY, None)
         model.prepare(self._records)
-        self._prepare_heads()
+        self._check_labels_reach_weights(self._prepare_heads())
         seen = {*model.provenance.get("training_images", []), *self._public_images}
         model.provenance["training_images"] = sorted(seen)
         self.data_loader.start_iter = self.start_iter
@@ -203,29 +219,50 @@ class EvidenceTrainer(DefaultTrainer):
         unloaded = [key for key in unloaded if not key.startswith(FUNCTIONS_PREFIX)]
         frozen = {name for name, value in model.named_parameters() if not value.requires_grad}
         if needed := [key for key in unloaded if resumed or key in frozen]:
-            reason = "a resumed run needs" if resumed else "is frozen, and would stay untrained"
+            reason = (
+                "is frozen, and would stay untrained. A ready model's config learns new classes"
+            )
+            reason = "a resumed run needs" if resumed else reason
             raise InputError(f"{path} has no weight that fits {needed[0]}, which {reason}.")
+        if not resumed:
+            check_frozen_classifiers(self.cfg, model)
         if unloaded:
             modules = sorted({".".join(key.split(".")[:2]) for key in unloaded})
             logger.info(f"These start untrained, in whole or in part: {', '.join(modules)}")
 
-    def _prepare_heads(self) -> None:
-        model = self.evidence_model
-        annotated = any(LABELS[model.task].present(one) is not None for one in self._records)
+    def _prepare_heads(self) -> list[EvidenceHead]:
+        """Returns the heads that have labels and a loss weight."""
+        model, supervised = self.evidence_model, []
         evidence = [record["evidence"] for record in self._records]
+        # The mapper derives tags from annotations.
+        annotated = any(LABELS[model.task].present(record) is not None for record in self._records)
+        examples = [*evidence, *([Evidence(tags_exhaustive=True)] if annotated else [])]
         for name, head in model.evidence_heads.named_heads():
-            if head.has_weights:
-                continue
-            head.prepare(evidence, model.classes)
-            head.has_weights = True
-            # The mapper derives tags from annotations.
-            examples = [*evidence, *([Evidence(tags_exhaustive=True)] if annotated else [])]
-            labelled = any(head.target(one, model.classes) is not None for one in examples)
-            if not labelled or not model.evidence_heads.loss_weights[name]:
+            if is_new := not head.has_weights:
+                head.prepare(evidence, model.classes)
+                head.has_weights = True
+            labelled = any(head.target(example, model.classes) is not None for example in examples)
+            if labelled and model.evidence_heads.loss_weights[name]:
+                supervised.append(head)
+            elif is_new:
                 raise InputError(
                     f"The '{name}' head would stay untrained: it needs labels in DATASETS.TRAIN "
                     "and a loss weight above 0. Add them, or take it out of EVIDENCE.HEADS."
                 )
+        return supervised
+
+    def _check_labels_reach_weights(self, supervised_heads: list[EvidenceHead]) -> None:
+        model = self.evidence_model
+        if self._has_primary_labels() and model.trains_primary_task():
+            return
+        read = {head.in_feature for head in supervised_heads}
+        read |= {f"predicted_{name}" for name in self.label_domains()}
+        weights = (weight for head in supervised_heads for weight in head.parameters())
+        if not read & trainable_values(model) and not any(w.requires_grad for w in weights):
+            raise InputError(
+                "No label of DATASETS.TRAIN reaches a weight that trains. The layers that are not "
+                "frozen need other labels. Add those, or shorten EVIDENCE.TRAIN.FROZEN."
+            )
 
     def train(self) -> Any:
         if not self._weights_loaded:
@@ -247,7 +284,14 @@ class EvidenceTrainer(DefaultTrainer):
                 "cannot be resumed. Start from it with MODEL.WEIGHTS and another OUTPUT_DIR."
             )
         TrainerBase.load_state_dict(self, state_dict)
-        self._trainer.load_state_dict(state_dict["_trainer"])
+        try:
+            self._trainer.load_state_dict(state_dict["_trainer"])
+        except ValueError:
+            raise InputError(
+                f"The last checkpoint in {self.cfg.OUTPUT_DIR} trained other layers than this "
+                "config does, so it cannot be resumed. Use the config that it began with, or start "
+                "from it with MODEL.WEIGHTS and another OUTPUT_DIR."
+            ) from None
 
     @classmethod
     def build_model(cls, cfg: CfgNode) -> EvidenceModel:

@@ -17,14 +17,16 @@ from .class_neck import ClassNeck
 from .graph import Activations, Stage
 from .grid import choose_grid, pool_grid
 from .heads import CaptionHead, EvidenceHeads, build_evidence_heads
-from .protocol import BeliefSet, EvidenceModel, configured_classes
+from .protocol import BeliefSet, configured_classes
+from .trainable import TrainableModel
 
 
 @META_ARCH_REGISTRY.register()
-class EvidenceCaptioner(EvidenceModel):
+class EvidenceCaptioner(TrainableModel):
     """A backbone, and the caption head's decoder on it. z is "grid", which that attends to."""
 
     task = "caption"
+    label_keys = ("captions",)
     pixel_mean: Tensor
     pixel_std: Tensor
 
@@ -45,13 +47,14 @@ class EvidenceCaptioner(EvidenceModel):
         distinct_pairs: bool = False,
         class_names: Sequence[str] | ClassNames = (),
         input_format: str | None = None,
+        training_cfg: CfgNode | None = None,
     ) -> None:
         """
         Args:
             num_classes: how many classes tags can name.
             neck: comes between the pooled map and "grid", and offers "presence" too.
             distinct_pairs: whether a caption may not repeat a pair of words.
-            grid_feature, grid_size, class_names, input_format: as for `EvidenceRCNN`.
+            grid_feature, grid_size, class_names, input_format, training_cfg: as for `EvidenceRCNN`.
         """
         super().__init__()
         heads = [captioner, *evidence_heads.values()]
@@ -78,6 +81,7 @@ class EvidenceCaptioner(EvidenceModel):
         self.input_format = input_format
         for name, values in (("pixel_mean", pixel_mean), ("pixel_std", pixel_std)):
             self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
+        self.configure_training(training_cfg)
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -111,6 +115,7 @@ class EvidenceCaptioner(EvidenceModel):
             "distinct_pairs": options.DISTINCT_PAIRS,
             "class_names": configured_classes(cfg),
             "input_format": cfg.INPUT.FORMAT,
+            "training_cfg": cfg,
         }
 
     def forward(
@@ -127,15 +132,18 @@ class EvidenceCaptioner(EvidenceModel):
             its plain "caption", and that caption's "log_probability".
         """
         if self.training:
-            return self.losses(self.activations(batched_inputs, known))
+            return self.training_losses(batched_inputs, known)
         return self.activations([self.plain_inputs(one) for one in batched_inputs])["outputs"]
 
     def prepare(self, training_records: Sequence[dict[str, Any]]) -> None:
-        if self.captioner.vocabulary.is_empty:
-            captions = [Evidence(captions=one.get("references", [])) for one in training_records]
-            if not any(captions):
+        captioner = self.captioner
+        captions = [text for record in training_records for text in record.get("references", [])]
+        if captioner.vocabulary.is_empty:
+            if not captions:
                 raise InputError("DATASETS.TRAIN has no captions for the captioner to learn from.")
-            self.captioner.prepare(captions, self.classes)
+            captioner.prepare([Evidence(captions=[text]) for text in captions], self.classes)
+        elif all(weight.requires_grad for weight in captioner.parameters()):
+            captioner.vocabulary.extend(captions, captioner.min_word_count)
 
     def losses(self, values: Activations) -> dict[str, Tensor]:
         batched_inputs = values["inputs"]
@@ -143,7 +151,7 @@ class EvidenceCaptioner(EvidenceModel):
             evidence = (Evidence.parse(one.get("evidence")) for one in batched_inputs)
             values = self.neck.with_tags(values, [self.classes.resolve(one) for one in evidence])
         captions = (Evidence(captions=one.get("captions", [])) for one in batched_inputs)
-        targets = [self.captioner.target(one, self.classes) for one in captions]
+        targets = [self.captioner.training_target(texts, self.classes) for texts in captions]
         # DistributedDataParallel needs a gradient for the trunk from every batch.
         reached = 0 * sum(values[name].sum() for name in self.latent_features)
         loss = self.captioner.batch_loss(values, targets) + reached

@@ -60,6 +60,7 @@ class EvidenceDeepLab(SemanticSegmentor, DomainModel):
         class_balance: float = 0.0,
         input_dropout: float = 0.0,
         input_format: str | None = None,
+        training_cfg: CfgNode | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -71,6 +72,7 @@ class EvidenceDeepLab(SemanticSegmentor, DomainModel):
             loss_stride: the training loss scores one label in this many, down and across.
             class_balance: the exponent by which that loss favours a batch's rare classes.
             input_dropout: the share of the backbone's channels that the head loses in training.
+            training_cfg: see `configure_training`.
             kwargs: `SemanticSegmentor`'s arguments.
         """
         super().__init__(**kwargs)
@@ -92,6 +94,7 @@ class EvidenceDeepLab(SemanticSegmentor, DomainModel):
         self.input_dropout = nn.Dropout2d(input_dropout)
         self.input_format = input_format
         self._divisibility = common_stride(self.backbone)
+        self.configure_training(training_cfg)
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -118,6 +121,7 @@ class EvidenceDeepLab(SemanticSegmentor, DomainModel):
             "class_balance": head.CLASS_BALANCE,
             "input_dropout": head.INPUT_DROPOUT,
             "input_format": cfg.INPUT.FORMAT,
+            "training_cfg": cfg,
         }
 
     def forward(
@@ -134,7 +138,7 @@ class EvidenceDeepLab(SemanticSegmentor, DomainModel):
             "sem_seg": its plain logits, (classes, height, width).
         """
         if self.training:
-            return self.losses(self.activations(batched_inputs, known))
+            return self.training_losses(batched_inputs, known)
         return self.activations([self.plain_inputs(one) for one in batched_inputs])["outputs"]
 
     def losses(self, values: Activations) -> dict[str, Tensor]:

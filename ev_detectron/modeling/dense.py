@@ -40,6 +40,7 @@ class DenseModel(DomainModel):
         num_classes: int = 0,
         class_names: Sequence[str] | ClassNames = (),
         input_format: str | None = None,
+        training_cfg: CfgNode | None = None,
     ) -> None:
         super().__init__()
         self.backbone, self.dense_heads, self.input_format = backbone, dense_heads, input_format
@@ -53,6 +54,7 @@ class DenseModel(DomainModel):
             self.belief_sets = [BeliefSet("dense_sem_seg", columns, dense=True)]
             self.classifiers = list(dense_heads.decoders["sem_seg"].children())[-1:]
         self._divisibility = common_stride(backbone) if backbone else 1
+        self.configure_training(training_cfg)
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -73,6 +75,7 @@ class DenseModel(DomainModel):
             "num_classes": options.NUM_CLASSES,
             "class_names": configured_classes(cfg),
             "input_format": cfg.INPUT.FORMAT,
+            "training_cfg": cfg,
         }
 
     def forward(
@@ -89,7 +92,7 @@ class DenseModel(DomainModel):
             (channels, height, width) values. "sem_seg" holds logits, as in Detectron2.
         """
         if self.training:
-            return self.losses(self.activations(batched_inputs, known))
+            return self.training_losses(batched_inputs, known)
         return self.activations([self.plain_inputs(one) for one in batched_inputs])["outputs"]
 
     def losses(self, values: Activations) -> dict[str, Tensor]:

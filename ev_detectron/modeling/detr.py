@@ -17,20 +17,22 @@ from torchvision.ops import box_convert
 from ..errors import InputError, require
 from ..evidence import ClassNames
 from .backbone_stages import backbone_stages, normalized_batch
+from .detr_loss import set_losses
 from .detr_transformer import DetrDecoder, DetrEncoder
 from .graph import Activations, Stage
 from .grid import unpadded
 from .heads import EvidenceHeads
 from .instances import at_output_size, copy_instances
-from .protocol import BeliefSet, EvidenceModel, configured_classes
+from .protocol import BeliefSet, configured_classes
+from .trainable import TrainableModel
 
 # The mask head learns on true boxes whose sides are moved by about this share of their size.
 _BOX_JITTER = 0.05
 
 
 @META_ARCH_REGISTRY.register()
-class EvidenceDETR(EvidenceModel):
-    """DETR's ResNet and transformer stay frozen. Only the pyramid and the mask head train."""
+class EvidenceDETR(TrainableModel):
+    """DETR's ResNet and encoder stay frozen. The pyramid and the mask head always train."""
 
     pixel_mean: Tensor
     pixel_std: Tensor
@@ -51,13 +53,17 @@ class EvidenceDETR(EvidenceModel):
         masks_per_image: int = 16,
         score_threshold: float = 0.05,
         detections_per_image: int = 100,
+        train_detector: bool = False,
         input_format: str | None = None,
+        training_cfg: CfgNode | None = None,
     ) -> None:
         """
         Args:
             backbone: the transformer reads its "res5", and the mask head its `mask_features`.
             mask_head: one mask for all classes. None gives boxes alone.
             masks_per_image: the most objects of an image that a training step uses.
+            train_detector: whether the decoder and its class and box heads train too.
+            training_cfg: see `configure_training`.
         """
         super().__init__()
         self.backbone = backbone
@@ -68,14 +74,11 @@ class EvidenceDETR(EvidenceModel):
         self.bbox_pred = nn.Sequential(
             nn.Linear(dim, dim), nn.ReLU(), nn.Linear(dim, dim), nn.ReLU(), nn.Linear(dim, 4)
         )
-        for part in (
-            backbone.bottom_up,
-            self.encoder,
-            self.decoder,
-            self.cls_score,
-            self.bbox_pred,
-        ):
+        for part in (backbone.bottom_up, self.encoder):
             part.requires_grad_(False)
+        for part in (self.decoder, self.cls_score, self.bbox_pred):
+            part.requires_grad_(train_detector)
+        self.train_detector = train_detector
         self.mask_pooler, self.mask_head = mask_pooler, mask_head
         self.mask_features = list(mask_features)
         self.masks_per_image = masks_per_image
@@ -89,6 +92,7 @@ class EvidenceDETR(EvidenceModel):
         self.belief_sets = [BeliefSet("query_logits", columns, boxes="region_boxes", nms_iou=1)]
         self.classifiers = [self.cls_score]
         self.latent_features = ["queries"]
+        self.configure_training(training_cfg)
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -120,27 +124,46 @@ class EvidenceDETR(EvidenceModel):
             "masks_per_image": heads.BATCH_SIZE_PER_IMAGE,
             "score_threshold": heads.SCORE_THRESH_TEST,
             "detections_per_image": cfg.TEST.DETECTIONS_PER_IMAGE,
+            "train_detector": cfg.EVIDENCE.TRAIN.DETR_DETECTOR,
             "input_format": cfg.INPUT.FORMAT,
+            "training_cfg": cfg,
         }
 
     def forward(
         self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
     ) -> Any:
-        """As `GeneralizedRCNN`. The only loss is `loss_mask`."""
+        """As `GeneralizedRCNN`. The losses are `loss_mask`, and DETR's own if it trains."""
         if self.training:
-            return self.losses(self.activations(batched_inputs, known))
+            return self.training_losses(batched_inputs, known)
         return self.activations(batched_inputs)["outputs"]
 
     def losses(self, values: Activations) -> dict[str, Tensor]:
-        if self.mask_head is None:
-            raise InputError("EvidenceDETR trains only its masks. Set MODEL.MASK_ON True.")
-        batched_inputs = values["inputs"]
-        objects = [self._jittered(one["instances"]) for one in batched_inputs]
-        maps = [values[name].contiguous().float() for name in self.mask_features]
-        crops = self.mask_pooler(maps, [one.proposal_boxes for one in objects])
+        if self.mask_head is None and not self.train_detector:
+            raise InputError(
+                "EvidenceDETR has nothing to train. Set EVIDENCE.TRAIN.DETR_DETECTOR or "
+                "MODEL.MASK_ON to True."
+            )
+        targets = [inputs["instances"] for inputs in values["inputs"]]
+        losses = self._detector_losses(values["queries"], targets) if self.train_detector else {}
+        if self.mask_head is not None:
+            losses |= self._mask_losses(self.mask_head, values, targets)
         # Every process must reach every parameter, whichever levels its boxes fall on.
         unused = sum(0 * values[name].mean() for name in self.backbone.output_shape())
-        return {"loss_mask": self.mask_head(crops, objects)["loss_mask"] + unused}
+        return {name: loss + unused for name, loss in losses.items()}
+
+    def _detector_losses(self, queries: Tensor, targets: list[Instances]) -> dict[str, Tensor]:
+        queries = queries.float().unflatten(0, (len(targets), -1))
+        # bfloat16 would place a box's side only to within a few pixels.
+        with torch.autocast(queries.device.type, enabled=False):
+            return set_losses(self.cls_score(queries), self.bbox_pred(queries).sigmoid(), targets)
+
+    def _mask_losses(
+        self, mask_head: nn.Module, values: Activations, targets: list[Instances]
+    ) -> dict[str, Tensor]:
+        objects = [self._jittered(instances) for instances in targets]
+        maps = [values[name].contiguous().float() for name in self.mask_features]
+        crops = self.mask_pooler(maps, [one.proposal_boxes for one in objects])
+        return mask_head(crops, objects)
 
     def _jittered(self, instances: Instances) -> Instances:
         chosen = instances[torch.randperm(len(instances))[: self.masks_per_image]]

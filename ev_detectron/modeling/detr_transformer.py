@@ -1,4 +1,4 @@
-"""DETR's transformer (Carion et al., 2020), for inference on one image at a time."""
+"""DETR's transformer (Carion et al., 2020), for one image at a time."""
 
 import math
 

@@ -10,17 +10,17 @@ from ..domains.maps import valid_mean
 from .dense_heads import DenseHeads
 from .graph import Activations, Stage
 from .heads.tags import TagHead
-from .protocol import EvidenceModel
+from .trainable import TrainableModel
 from .unet import resized
 
 
-class DomainModel(EvidenceModel):
+class DomainModel(TrainableModel):
     """An `EvidenceModel` that shows its predictions and its labels by domain.
 
     Attributes:
         own_domain: that of its primary task, if it has one beside its dense heads.
         dense_heads: further outputs, and the grid that all domains share.
-        cross_task: the functions between domains. The engine sets it, so that checkpoints hold it.
+        cross_task: the functions between domains. It is a layer, so that checkpoints hold it.
     """
 
     own_domain = ""

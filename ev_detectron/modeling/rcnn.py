@@ -59,6 +59,7 @@ class EvidenceRCNN(GeneralizedRCNN, DomainModel):
         grid_size: int = 14,
         fusion: EvidenceFusion | None = None,
         dense_heads: DenseHeads | None = None,
+        training_cfg: CfgNode | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -67,6 +68,7 @@ class EvidenceRCNN(GeneralizedRCNN, DomainModel):
             grid_feature, grid_size: the map behind the heads' "grid" input, and its pooled size.
             fusion: joins evidence to the backbone's outputs, for the multi-modal baseline.
             dense_heads: second outputs, such as depth or edges, for consistency and the energy.
+            training_cfg: see `configure_training`.
             kwargs: `GeneralizedRCNN`'s arguments.
         """
         super().__init__(**kwargs)
@@ -87,6 +89,7 @@ class EvidenceRCNN(GeneralizedRCNN, DomainModel):
         self.own_domain = "masks" if self.roi_heads.mask_on else ""
         self.grid_feature = grid_feature
         self.grid_size = grid_size
+        self.configure_training(training_cfg)
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -103,6 +106,7 @@ class EvidenceRCNN(GeneralizedRCNN, DomainModel):
             "grid_size": grid_shape.height,
             "fusion": build_fusion(cfg, maps, num_classes),
             "dense_heads": build_dense_heads(cfg, maps, num_classes),
+            "training_cfg": cfg,
         }
 
     def forward(
@@ -115,11 +119,11 @@ class EvidenceRCNN(GeneralizedRCNN, DomainModel):
             known: see `activations`.
 
         Returns:
-            In training, the detector's losses and `loss_<name>` for each head. Otherwise the
-            plain predictions: `ConditionedModel` is what applies evidence.
+            In training, the detector's losses, `loss_<name>` for each head, and the config's terms.
+            Otherwise the plain predictions: `ConditionedModel` is what applies evidence.
         """
         if self.training:
-            return self.losses(self.activations(batched_inputs, known))
+            return self.training_losses(batched_inputs, known)
         if self.fusion:
             return self.activations([self.plain_inputs(one) for one in batched_inputs])["outputs"]
         return self.inference(batched_inputs)

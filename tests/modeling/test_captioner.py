@@ -10,7 +10,7 @@ from ev_detectron import Evidence, EvidenceTrainer, InputError
 from ev_detectron.engine import load_model
 from ev_detectron.modeling.heads.beam_search import beam_search
 from ev_detectron.modeling.heads.decoders import ClassDecoder, GridDecoder
-from ev_detectron.modeling.heads.vocabulary import END, UNKNOWN
+from ev_detectron.modeling.heads.vocabulary import END, UNKNOWN, Vocabulary
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -133,3 +133,20 @@ def test_a_gpu_writes_the_same_caption(captioner, image):
         captioner.predictor("MODEL.DEVICE", d)(image, evidence) for d in ("cpu", "cuda")
     )
     assert on_cpu["caption"] == on_gpu["caption"]
+
+
+def test_fine_tuning_teaches_the_captioner_new_words(captioner):
+    trainer = EvidenceTrainer(captioner.cfg("DATASETS.TEST", []))
+    for record in trainer.data_loader.records:
+        record["references"] = ["a heron"]
+    trainer.resume_or_load(resume=False)
+    known = load_model(captioner.cfg()).captioner.vocabulary.words
+    assert trainer.evidence_model.captioner.vocabulary.words == [*known, "heron"]
+
+
+def test_new_words_take_free_rows_and_then_those_of_unused_words():
+    vocabulary = Vocabulary(7)
+    vocabulary.fit(["a a a a cat cat cat dog dog elk"], min_count=1)
+    for _ in range(2):
+        vocabulary.extend(["elk ant ant ant bee bee cod"], min_count=2)
+        assert vocabulary.words[2:] == ["a", "cat", "bee", "elk", "ant"]

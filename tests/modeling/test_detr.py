@@ -1,3 +1,4 @@
+import pytest
 import torch
 from skimage import data
 from stock_models import SMALL, as_opts
@@ -24,7 +25,17 @@ def test_logits_and_boxes_are_those_of_transformers():
     torch.testing.assert_close(ours["query_boxes"][0].tensor.cpu(), expected, atol=0.1, rtol=0)
 
 
-def test_training_moves_the_masks_alone(new_cfg, tmp_path):
+@pytest.mark.parametrize(
+    ("config", "opts", "expected"),
+    [
+        ("cpu/detr", [], {"backbone", "mask_head"}),
+        ("ready/detr-coco", [], {"backbone", "mask_head", "decoder", "cls_score", "bbox_pred"}),
+        ("ready/detr-coco", ["MODEL.MASK_ON", False], {"decoder", "cls_score", "bbox_pred"}),
+    ],
+)
+def test_the_recipe_trains_masks_and_the_ready_config_the_detector_too(
+    new_cfg, tmp_path, config, opts, expected
+):
     sets = [
         "EVIDENCE.DATASETS",
         dict(new_cfg().EVIDENCE.DATASETS),
@@ -32,14 +43,15 @@ def test_training_moves_the_masks_alone(new_cfg, tmp_path):
         ["shapes_train"],
     ]
     short = ["DATASETS.TEST", [], "SOLVER.MAX_ITER", 3, "SOLVER.WARMUP_ITERS", 1]
+    short += ["SOLVER.WEIGHT_DECAY", 0, "SOLVER.AMP.ENABLED", False]
     small = [*as_opts(SMALL), "MODEL.FPN.OUT_CHANNELS", 32, "MODEL.ROI_MASK_HEAD.CONV_DIM", 32]
     files = ["MODEL.WEIGHTS", "", "OUTPUT_DIR", tmp_path, "INPUT.MIN_SIZE_TRAIN", [64]]
     trainer = EvidenceTrainer(
-        load_config(REPO / "configs/cpu/detr.yaml", [*sets, *short, *small, *files])
+        load_config(REPO / f"configs/{config}.yaml", [*sets, *short, *small, *files, *opts])
     )
     before = state_of(trainer.evidence_model)
     trainer.train()
     after = state_of(trainer.evidence_model)
     moved = {key for key in before if not torch.equal(before[key], after[key])}
-    assert {"mask_head.predictor.weight", "backbone.fpn_lateral3.weight"} <= moved
-    assert all(key.startswith(("mask_head.", "backbone.fpn_")) for key in moved)
+    assert {key.split(".")[0] for key in moved} == expected
+    assert not any(key.startswith("backbone.bottom_up") for key in moved)

@@ -53,7 +53,11 @@ def training(trained_cfg):
     mapper = InstanceTrainMapper(trained_cfg("INPUT.MIN_SIZE_TRAIN", [64]), model.classes)
     full = [mapper(record) for record in load_records("shapes_train")[1:3]]
     batches = {
-        "masks": {"image": full[0]["image"], "instances": full[0]["instances"]},
+        "masks": {
+            "image": full[0]["image"],
+            "instances": full[0]["instances"],
+            "evidence": Evidence(),
+        },
         "caption": {"image": full[1]["image"], "evidence": {"captions": ["a red box"]}},
         "tags": {"image": full[0]["image"], "evidence": {"tags": ["blue box"]}},
     }

@@ -38,6 +38,10 @@ class EvidenceHead(nn.Module):
         """This head's label for one image, or None if the evidence holds none."""
         raise NotImplementedError
 
+    def training_target(self, evidence: Evidence, classes: ClassNames) -> Any | None:
+        """As `target`, in a training step. It may refuse a label that it cannot learn from."""
+        return self.target(evidence, classes)
+
     def loss(self, features: Tensor, targets: list[Any]) -> Tensor:
         """The mean loss over the images that have a target, whose features are the rows given."""
         raise NotImplementedError
@@ -77,6 +81,11 @@ class EvidenceHeads(nn.ModuleDict):
 
     def targets(self, evidence: Evidence, classes: ClassNames) -> dict[str, Any]:
         """The target of each head that `evidence` has one for."""
+        self._check_extra(evidence)
+        targets = {name: head.target(evidence, classes) for name, head in self.named_heads()}
+        return {name: target for name, target in targets.items() if target is not None}
+
+    def _check_extra(self, evidence: Evidence) -> None:
         declared = [key for _, head in self.named_heads() for key in head.extra_keys]
         for key in evidence.extra:
             if key not in declared:
@@ -84,17 +93,19 @@ class EvidenceHeads(nn.ModuleDict):
                     f"No head in EVIDENCE.HEADS reads the extra evidence '{key}'."
                     + suggestion(str(key), declared)
                 )
-        targets = {name: head.target(evidence, classes) for name, head in self.named_heads()}
-        return {name: target for name, target in targets.items() if target is not None}
 
     def training_losses(
         self, values: Activations, evidence: Sequence[Any], classes: ClassNames
     ) -> dict[str, Tensor]:
         """`loss_<name>` for every head, over the images of the batch that have its label."""
-        targets = [self.targets(Evidence.parse(item), classes) for item in evidence]
+        evidence = [Evidence.parse(item) for item in evidence]
+        for item in evidence:
+            self._check_extra(item)
         losses = {}
         for name, head in self.named_heads():
-            loss = head.batch_loss(values, [target.get(name) for target in targets])
+            loss = head.batch_loss(
+                values, [head.training_target(item, classes) for item in evidence]
+            )
             losses[f"loss_{name}"] = self.loss_weights[name] * loss
         return losses
 

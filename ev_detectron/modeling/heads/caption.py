@@ -82,6 +82,15 @@ class CaptionHead(EvidenceHead):
             captions = [words for words in captions if set(words) - {UNKNOWN}]
         return captions or None
 
+    def training_target(self, evidence: Evidence, classes: ClassNames) -> list[list[int]] | None:
+        if evidence.captions and self.vocabulary.is_empty:
+            raise InputError(
+                "The caption head has no vocabulary, so it would learn nothing from captions. "
+                "EvidenceTrainer builds one. For another trainer, start from weights that have the "
+                "head, or call its `prepare` with the training evidence."
+            )
+        return self.target(evidence, classes)
+
     def loss(self, features: Tensor, targets: list[list[list[int]]]) -> Tensor:
         """The negative log-likelihood of a caption, averaged over each image's captions."""
         owners = [row for row, captions in enumerate(targets) for _ in captions]

@@ -19,6 +19,19 @@ def split_words(caption: str) -> list[str]:
     return re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", caption).casefold())
 
 
+def _count_words(captions: Iterable[str]) -> Counter[str]:
+    return Counter(word for caption in captions for word in split_words(caption))
+
+
+def _frequent(counts: Counter[str], min_count: int) -> list[str]:
+    words = (word for word in counts if counts[word] >= min_count and _fits(word))
+    return sorted(words, key=lambda word: (-counts[word], word))
+
+
+def _fits(word: str) -> bool:
+    return len(word.encode()) <= _WORD_BYTES
+
+
 class Vocabulary(nn.Module):
     """Words held as UTF-8 in a buffer, so that no checkpoint can part them from the weights."""
 
@@ -31,12 +44,22 @@ class Vocabulary(nn.Module):
 
     def fit(self, captions: Iterable[str], min_count: int, always: Iterable[str] = ()) -> None:
         """Take the words in `always`, then the most frequent of those that occur often enough."""
-        counts = Counter(word for caption in captions for word in split_words(caption))
-        frequent = sorted(
-            (w for w in counts if counts[w] >= min_count), key=lambda w: (-counts[w], w)
-        )
-        words = dict.fromkeys([*_SPECIAL_WORDS, *always, *frequent])
-        self._set_words([w for w in words if len(w.encode()) <= _WORD_BYTES][: len(self.spellings)])
+        frequent = _frequent(_count_words(captions), min_count)
+        words = dict.fromkeys([*_SPECIAL_WORDS, *filter(_fits, always), *frequent])
+        self._set_words(list(words)[: len(self.spellings)])
+
+    def extend(self, captions: Iterable[str], min_count: int) -> None:
+        """Add the frequent words of further captions, keeping the index of each word that they use.
+
+        New words take the free rows, and then those of the rarest words that no caption has.
+        """
+        counts, words = _count_words(captions), self.words
+        new = [word for word in _frequent(counts, min_count) if word not in self._indices]
+        free = len(self.spellings) - len(words)
+        unused = [i for i in range(len(_SPECIAL_WORDS), len(words)) if words[i] not in counts]
+        for index, word in zip(reversed(unused), new[free:], strict=False):
+            words[index] = word
+        self._set_words([*words, *new[:free]])
 
     @property
     def words(self) -> list[str]:
