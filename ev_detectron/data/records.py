@@ -11,7 +11,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.utils.file_io import PathManager
 
 from ..errors import InputError
-from ..evidence import ClassNames, WordFilter
+from ..evidence import ClassNames, Evidence, WordFilter
 from .coco import PLACES_KEY, Record
 from .domain_files import origins
 from .labels import LABELS

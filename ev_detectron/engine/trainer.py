@@ -46,7 +46,7 @@ from ..evidence import Evidence
 from ..modeling import DomainModel, EvidenceHead, EvidenceModel
 from ..modeling.arithmetic import has_bfloat16
 from ..modeling.stock import StockModel
-from ..modeling.trainable import fix_frozen_statistics, freeze, trainable_values
+from ..modeling.trainable import TrainableModel, fix_frozen_statistics, freeze, trainable_values
 from .checkpoint import EvidenceCheckpointer
 from .energy_hook import EnergyHook, calibration_set
 from .feature_cache import FeatureCache, build_feature_cache
@@ -174,11 +174,14 @@ class EvidenceTrainer(DefaultTrainer):
         if cfg.SOLVER.AMP.ENABLED and not on_gpu:
             # Convolutions on a CPU are fastest in this layout.
             module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        optimizer = self.build_optimizer(cfg, module)
+        if isinstance(module, TrainableModel):
+            _scale_learning_rates(optimizer, module.learning_rate_factors())
         device_ids = [comm.get_local_rank()] if on_gpu else None
         step = TrainStep(
             create_ddp_model(module, broadcast_buffers=False, device_ids=device_ids),
             batches,
-            self.build_optimizer(cfg, module),
+            optimizer,
             mixed_precision=cfg.SOLVER.AMP.ENABLED
             and (on_gpu or has_bfloat16(torch.device("cpu"))),
             cache=cache,
@@ -373,3 +376,15 @@ class EvidenceTrainer(DefaultTrainer):
                 logger.info(f"Results of '{conditioned.method}' on {data.description}:")
                 print_csv_format(results[data.name])
         return next(iter(results.values())) if len(results) == 1 else results
+
+
+def _scale_learning_rates(
+    optimizer: torch.optim.Optimizer, factors: dict[nn.Parameter, float]
+) -> None:
+    for group in list(optimizer.param_groups):
+        # A group can hold many layers' weights, so each of these gets one of its own.
+        scaled = [weight for weight in group["params"] if weight in factors]
+        group["params"] = [weight for weight in group["params"] if weight not in factors]
+        for weight in scaled:
+            rate = group["lr"] * factors[weight]
+            optimizer.add_param_group({**group, "params": [weight], "lr": rate})

@@ -28,6 +28,8 @@ from .trainable import TrainableModel
 
 # The mask head learns on true boxes whose sides are moved by about this share of their size.
 _BOX_JITTER = 0.05
+# At a rate that the decoder can bear, a new classifier would take thousands of steps.
+_CLASSIFIER_RATE_FACTOR = 10.0
 
 
 @META_ARCH_REGISTRY.register()
@@ -136,6 +138,9 @@ class EvidenceDETR(TrainableModel):
         if self.training:
             return self.training_losses(batched_inputs, known)
         return self.activations(batched_inputs)["outputs"]
+
+    def learning_rate_factors(self) -> dict[nn.Parameter, float]:
+        return dict.fromkeys(self.cls_score.parameters(), _CLASSIFIER_RATE_FACTOR)
 
     def losses(self, values: Activations) -> dict[str, Tensor]:
         if self.mask_head is None and not self.train_detector:

@@ -55,6 +55,10 @@ class TrainableModel(EvidenceModel):
             batched_inputs = [with_gathered_evidence(x, self.label_keys) for x in batched_inputs]
         return super().activations(batched_inputs, known)
 
+    def learning_rate_factors(self) -> dict[nn.Parameter, float]:
+        """The weights that `EvidenceTrainer` steps at a multiple of the learning rate."""
+        return {}
+
     def training_losses(
         self, batched_inputs: Batch, known: Mapping[str, Any] | None = None
     ) -> dict[str, Tensor]:

@@ -55,3 +55,8 @@ def test_the_recipe_trains_masks_and_the_ready_config_the_detector_too(
     moved = {key for key in before if not torch.equal(before[key], after[key])}
     assert {key.split(".")[0] for key in moved} == expected
     assert not any(key.startswith("backbone.bottom_up") for key in moved)
+    groups = trainer.optimizer.param_groups
+    rates = {weight: group["initial_lr"] for group in groups for weight in group["params"]}
+    model = trainer.evidence_model
+    if "cls_score" in expected:
+        assert rates[model.cls_score.weight] == pytest.approx(10 * rates[model.bbox_pred[0].weight])
