@@ -77,18 +77,23 @@ def limit_counts(
     before: Detections,
     logits: Tensor,
     boxes: Tensor | None = None,
+    *,
+    ranked_by: Tensor | None = None,
 ) -> Tensor:
     """`logits`, where a class's detections past its allowed number score no more than `before`.
 
     Args:
         allowed: by column, how many detections may rise.
+        ranked_by: other logits of the same regions, whose best detections are those that may.
     """
     if not allowed:
         return logits
     found = likely_detections(beliefs, logits, boxes)
     ceilings = torch.ones_like(found.scores)
+    priority = _scores(beliefs, logits if ranked_by is None else ranked_by, *found[:2])
+    order = priority.argsort(descending=True, stable=True)
     for column, count in allowed.items():
-        (rows,) = (found.columns == column).nonzero().T
+        rows = order[found.columns[order] == column]
         earlier = F.pad(before.scores[before.columns == column], (0, len(rows)))
         ceilings[rows[count:]] = earlier[count : len(rows)]
     return _held_back(beliefs, logits, boxes, found, ceilings)

@@ -58,7 +58,7 @@ def object_posterior(
             if likelihood.present and bool(likelihood.excess) == exact
         }
         before = likely_detections(beliefs, reference, boxes)
-        updated = limit_counts(beliefs, allowed, before, updated, boxes)
+        updated = limit_counts(beliefs, allowed, before, updated, boxes, ranked_by=pruned)
     return updated
 
 

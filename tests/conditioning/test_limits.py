@@ -127,6 +127,11 @@ def test_a_mention_relabels_an_object_or_leaves_it():
     assert scores([[0.75, 0.2, 1e-4, 1e-4, 0.05]], [BOX], Evidence(["a bowl"]))[0, 1] > 0.7
 
 
+def test_a_mention_that_favours_a_large_object_does_not_cost_a_small_one_its_label():
+    dogs = [[1e-4, 1e-4, p, 1e-4, 1 - p] for p in (0.6, 0.72)]
+    assert scores(dogs, [BOX, ELSEWHERE], Evidence(["a dog"]))[1, 2] > 0.72
+
+
 def test_exhaustive_tags_may_pass_several_objects_to_one_class():
     cats = [[1e-4, 1e-4, 0.15, 0.84, 0.01]] * 2
     after = scores(cats, [BOX, ELSEWHERE], Evidence(tags=["dog"], tags_exhaustive=True))
