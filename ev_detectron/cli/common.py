@@ -77,6 +77,8 @@ def run_guarded(command: Callable[[argparse.Namespace], None], args: argparse.Na
     warnings.filterwarnings("ignore", message="torch.meshgrid")
     # We have a limit of our own.
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+    # glibc keeps freed blocks of up to 32 MB, which adds a gigabyte after a few large photos.
+    Image.core.set_block_size(64 * 2**20)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file name need not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")

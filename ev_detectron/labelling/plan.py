@@ -167,7 +167,8 @@ class Planner:
 
     def _require_evidence(self, failed: Mapping[str, str]) -> None:
         """Refuse to drop all earlier evidence, or what came by a flag that is now left out."""
-        flags, informed, forgotten = Counter(self._options.evidence_flags), [], set()
+        flags, informed = Counter(self._options.evidence_flags), []
+        forgotten: set[str] = set()
         for old, new in self._new_names.items():
             record, evidence = self._earlier[old], self._jobs[new].evidence.to_dict()
             if new in failed:
@@ -178,7 +179,8 @@ class Planner:
             elif record["evidence"]:
                 informed.append(new)
                 if _statements(record["evidence"]) - _statements(evidence):
-                    forgotten |= set(Counter(record["evidence_flags"]) - flags)
+                    given: list[str] = record["evidence_flags"]
+                    forgotten |= set(Counter(given) - flags)
         if forgotten or (informed and not any(self._jobs[name].evidence for name in informed)):
             lacking = " and ".join(sorted(forgotten)) or "--evidence"
             raise InputError(

@@ -1,6 +1,7 @@
 """A YOLO data set that stands alone: copies of the photos, their labels, and a lasting split."""
 
 import io
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -111,17 +112,7 @@ class YoloExport:
 
     def finish(self) -> list[str]:
         """Write the split and `data.yaml`. Returns notes for the user."""
-        images = [self.images[name] for name in self._listed]
-        # By content, so that copies of one photo are on one side.
-        new = sorted((i for i in images if "side" not in i), key=lambda image: image["photo"])
-        for image in new:
-            image["side"] = "val" if int(image["photo"][:8], 16) < _VAL_SHARE * 16**8 else "train"
-        if new and len({image["side"] for image in images}) == 1:
-            if images[0]["side"] == "val":
-                new[-1]["side"] = "train"
-            elif len(images) > 1:
-                new[0]["side"] = "val"
-
+        _split([self.images[name] for name in self._listed])
         notes = []
         for side in _SIDES:
             copies = [self._copy(n) for n in self._listed if self.images[n]["side"] == side]
@@ -129,7 +120,9 @@ class YoloExport:
             lines = "".join(f"./{copy.removeprefix('yolo/')}\n" for copy in copies)
             self._write(f"yolo/{side}.txt", lines.encode())
             if not copies:
-                notes.append(f"yolo/{side}.txt is empty. Training needs more images.")
+                notes.append(
+                    f"yolo/{side}.txt is empty. Training needs two different photos or more."
+                )
         # Without a "path", these are relative to the file itself.
         config: dict[str, Any] = {side: f"{side}.txt" for side in _SIDES}
         config["names"] = dict(enumerate(self._setup.class_names))
@@ -148,6 +141,20 @@ class YoloExport:
     def _write(self, file: str, content: bytes) -> None:
         self._store.scratch_file(SUMMARY, file).write_bytes(content)
         self.written.append(file)
+
+
+def _split(images: Sequence[dict[str, str]]) -> None:
+    """Give a "side" to each image that has none. Copies of one photo get the same."""
+    sides = {image["photo"]: image["side"] for image in images if "side" in image}
+    # The order of digests is as good as random.
+    new = sorted({image["photo"] for image in images} - sides.keys())
+    counts = Counter(sides.values())
+    lacking = max(1, round(_VAL_SHARE * (len(sides) + len(new)))) - counts["val"]
+    if not counts["train"]:
+        lacking = min(lacking, len(new) - 1)
+    sides |= {photo: "val" if rank < lacking else "train" for rank, photo in enumerate(new)}
+    for image in images:
+        image.setdefault("side", sides[image["photo"]])
 
 
 def _as_predicted(path: Path, lossy: bool) -> tuple[bytes, tuple[int, int]]:

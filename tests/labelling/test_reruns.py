@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import threading
 from pkgutil import resolve_name
 
 import pytest
@@ -10,6 +11,7 @@ from output_folders import contents, listed, predictions
 from PIL import Image
 
 from ev_detectron import config
+from ev_detectron.labelling import photos as photo_reading
 from ev_detectron.labelling.labeller import Labeller
 from ev_detectron.modeling import Activations
 
@@ -127,6 +129,7 @@ def test_overwrite_replaces_nothing_until_it_can_replace_all(
     assert labelled == ["0.png", "1.png"]
     assert cli(*arguments("fresh"), "--yolo", opts=OTHER) is None
     for name, content in contents(tmp_path / "fresh", hidden=False).items():
+        # The images have kept their sides.
         assert name in ("yolo/train.txt", "yolo/val.txt") or (out / name).read_bytes() == content
     assert results(out).keys() == results(tmp_path / "fresh").keys()
 
@@ -200,6 +203,20 @@ def test_a_batch_that_does_not_fit_is_done_image_by_image(cli, arguments, out, m
     before = results(out)
     monkeypatch.setattr(Activations, "share_trunk", allocate_too_much)
     assert cli(*arguments("out"), "--overwrite", opts=["EVIDENCE.BATCH_SIZE", 2]) is None
+    assert results(out) == before
+
+
+def test_a_large_photo_is_not_read_beside_another(cli, arguments, out, monkeypatch):
+    before, open_image, threads = results(out), photo_reading.open_image, []
+
+    def spy(path):
+        threads.append(threading.current_thread())
+        return open_image(path)
+
+    monkeypatch.setattr(photo_reading, "open_image", spy)
+    monkeypatch.setattr(photo_reading, "_MOST_PIXELS_AHEAD", 100)
+    assert cli(*arguments("out"), "--overwrite") is None
+    assert threads == [threading.current_thread()] * 3
     assert results(out) == before
 
 

@@ -69,6 +69,10 @@ def test_an_image_keeps_its_side_as_the_collection_grows(run, photos, tmp_path, 
         assert len(train | val) == total and train and bool(val) == (total > 1)
         assert ("val.txt is empty" in capsys.readouterr().err) == (total == 1)
         earlier = [train, val]
+    assert len(val) == 2
+    shutil.copy(photos / min(val), photos / "copy.png")
+    assert run() is None
+    assert sides(tmp_path / "out/yolo") == [train, {*val, "copy.png"}]
 
 
 def test_a_rerun_without_the_flag_keeps_it_in_step(run, photos, tmp_path):
