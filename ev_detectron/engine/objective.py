@@ -82,7 +82,8 @@ class ConfiguredObjective:
             return inputs
         inputs = with_gathered_evidence(inputs, model.label_keys)
         labels = inputs["instances"].gt_classes if "instances" in inputs else inputs.get("sem_seg")
-        if labels is None or any(model.classes.resolve(inputs["evidence"])):
+        has_tags = replace(inputs["evidence"], captions=[], extra={})
+        if labels is None or has_tags:
             return inputs
         names = model.classes.names
         tags = [names[index] for index in labels.unique().tolist() if 0 <= index < len(names)]

@@ -106,15 +106,7 @@ class EvidenceTrainer(DefaultTrainer):
             except InputError as error:
                 raise InputError(f"DATASETS.TRAIN, {record['file_name']}: {error}") from None
         drop_stale_caption_heads(cfg, model, self._records)
-        for name in cfg.DATASETS.TEST:
-            # Found now, a mistake here does not cost the whole run.
-            try:
-                test_set = EvaluationSet(cfg, name, model, self._public_images)
-            except InputError as error:
-                raise InputError(
-                    f"{error}\nIt is in DATASETS.TEST. To train without scoring, set that to []."
-                ) from None
-            test_set.check(ConditionedModel(cfg, model))
+        self._check_test_sets()
 
         self.calibration_set = None
         if energy_paths(cfg) and cfg.CONSISTENCY.ENERGY.PERIOD > 0:
@@ -134,6 +126,18 @@ class EvidenceTrainer(DefaultTrainer):
         if self.calibration_set:
             self.register_hooks([EnergyHook(cfg, model, self.calibration_set)])
         self.register_hooks(self.build_hooks())
+
+    def _check_test_sets(self) -> None:
+        """Found now, a mistake in them does not cost the whole run."""
+        cfg, model = self.cfg, self.evidence_model
+        for name in cfg.DATASETS.TEST:
+            try:
+                test_set = EvaluationSet(cfg, name, model, self._public_images)
+            except InputError as error:
+                raise InputError(
+                    f"{error}\nIt is in DATASETS.TEST. To train without scoring, set that to []."
+                ) from None
+            test_set.check(ConditionedModel(cfg, model))
 
     def _freeze(self, cfg: CfgNode, model: EvidenceModel) -> None:
         freeze(model, cfg.EVIDENCE.TRAIN.FROZEN)
@@ -204,6 +208,9 @@ class EvidenceTrainer(DefaultTrainer):
             model.provenance.pop(CALIBRATION_KEY, None)
         model.prepare(self._records)
         self._check_labels_reach_weights(self._prepare_heads())
+        if model.provenance.get("training_images"):
+            # The starting weights may have been trained on all of a test set.
+            self._check_test_sets()
         seen = {*model.provenance.get("training_images", []), *self._public_images}
         model.provenance["training_images"] = sorted(seen)
         self.data_loader.start_iter = self.start_iter

@@ -8,6 +8,7 @@ import torch
 from support import state_of, write_shapes
 
 from ev_detectron import EvidenceTrainer, InputError, load_config
+from ev_detectron.data import image_key, load_records
 from ev_detectron.engine import load_model
 from ev_detectron.engine.config_files import ready_models
 from ev_detectron.engine.loading import build_model
@@ -71,6 +72,17 @@ def test_new_classes_without_captions_train_the_detector_and_drop_the_caption_he
 def test_an_inherited_test_set_of_other_classes_is_named_with_its_key(on_new_data):
     with pytest.raises(InputError, match=r"(?s)'shapes_test' has 3 classes.*DATASETS\.TEST"):
         EvidenceTrainer(on_new_data("DATASETS.TEST", ["shapes_test"], names=["a", "b", "c"]))
+
+
+def test_a_test_set_that_the_starting_weights_saw_stops_the_run_at_its_start(new_cfg, tmp_path):
+    first = EvidenceTrainer(new_cfg())
+    seen = [image_key(record) for record in load_records("shapes_test")]
+    first.evidence_model.provenance["training_images"] = seen
+    (tmp_path / "out").mkdir(exist_ok=True)
+    first.checkpointer.save("start")
+    second = EvidenceTrainer(new_cfg("MODEL.WEIGHTS", tmp_path / "out/start.pth"))
+    with pytest.raises(InputError, match="trained on every image of 'shapes_test'"):
+        second.resume_or_load(resume=False)
 
 
 def test_a_frozen_classifier_never_takes_other_classes_names(on_new_data):
