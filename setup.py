@@ -50,6 +50,7 @@ setup(
         "pycocotools>=2.0.7",
         "pyyaml",
         "safetensors>=0.4",
+        "scipy",
         # Detectron2 crops polygon masks with it, but does not declare it.
         "shapely",
         "tabulate",
@@ -66,7 +67,6 @@ setup(
             "pytest",
             "ruff",
             "scikit-image",
-            "scipy",
             "supervision",
             "tifffile",
             "types-openpyxl",

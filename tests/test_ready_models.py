@@ -33,16 +33,16 @@ def test_the_weights_are_small_and_say_how_they_were_trained(name):
 
 @pytest.mark.parametrize("name", ["deeplab-voc", "deeplab-nyu"])
 def test_deeplab_finds_the_astronaut_and_tags_move_her_area(name):
-    predictor = EvidencePredictor.from_model(name)
-    encoded = predictor.encode(data.astronaut()[:, :, ::-1])
+    predictor, image = EvidencePredictor.from_model(name), data.astronaut()[:, :, ::-1]
+    encoded = predictor.encode(image)
 
     def share(evidence=None):
         labels = predictor(encoded, evidence)["sem_seg"].argmax(dim=0)
         return (labels == predictor.class_names.index("person")).float().mean()
 
     assert share(Evidence(tags=["person"])) > share() > 0.1
-    certain = EvidencePredictor.from_model(name, opts=["EVIDENCE.POSTERIOR.ABSENT", 1]).conditioned
-    labels = certain.predict(encoded, {"absent_tags": ["person"]})["sem_seg"].argmax(dim=0)
+    certain = EvidencePredictor.from_model(name, opts=["EVIDENCE.POSTERIOR.ABSENT", 1])
+    labels = certain(image, {"absent_tags": ["person"]})["sem_seg"].argmax(dim=0)
     assert predictor.class_names.index("person") not in labels
 
 

@@ -122,17 +122,21 @@ def _reload_deep_colour(image: Image.Image, file: IO[bytes]) -> None:
 
 def _to_8_bits(samples: np.ndarray, source: Image.Image) -> Image.Image:
     """Scale the (H, W) or (H, W, 3) samples of `source`, so that their white level becomes 255."""
-    values = np.nan_to_num(samples.astype(np.float32), copy=False)
+    # Row by row, as a large photo's samples would take gigabytes as floats.
+    peak = max(float(np.nan_to_num(row).max()) for row in samples)
     # Floats run to 1. Samples of any type may go beyond their usual range.
-    white = max(1 if source.mode == "F" else _white_level(samples, source), float(values.max()))
-    values *= 255 / white
-    return Image.fromarray(values.clip(0, 255, out=values).round(out=values).astype(np.uint8))
+    white = max(1 if source.mode == "F" else _white_level(samples, source), peak)
+    pixels = np.empty(samples.shape, np.uint8)
+    for target, row in zip(pixels, samples, strict=True):
+        target[:] = (np.nan_to_num(row.astype(np.float32)) * (255 / white)).clip(0, 255).round()
+    return Image.fromarray(pixels)
 
 
 def _white_level(samples: np.ndarray, source: Image.Image) -> int:
     """The top of the smallest bit depth that holds the samples, unless the photo is just dark."""
     # Photo editors use all 16 bits, and name a colour space. Widening 8 bits multiplies by 257.
-    if source.info.keys() & {"icc_profile", "srgb"} or not (samples % np.uint16(257)).any():
+    widened = not any((row % np.uint16(257)).any() for row in samples)
+    if source.info.keys() & {"icc_profile", "srgb"} or widened:
         return 2**16 - 1
     peak = samples.max()
     return 2 ** next((bits for bits in _BIT_DEPTHS if peak < 2**bits), 16) - 1

@@ -55,11 +55,6 @@ class EvidenceCheckpointer(DetectionCheckpointer):
             head.has_weights = not any(
                 k.startswith(f"evidence_heads.{name}.") for k in self.unloaded
             )
-        functions = functions_of(model)
-        for pair in functions.learned:
-            # One of another shape has loaded its flag, and only some of its weights.
-            if any(key.startswith(function_prefix(pair)) for key in self.unloaded):
-                functions.function(pair).trained.fill_(False)
         return checkpoint
 
 

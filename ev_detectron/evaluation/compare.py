@@ -38,7 +38,9 @@ def compare(
 
     rows, plain = [], trials[0]
     for measure in scoring.measures:
-        samples, confident, details = {}, {}, {}
+        samples: dict[tuple[str, str], np.ndarray] = {}
+        confident: dict[tuple[str, str], dict[str, np.ndarray]] = {}
+        details: dict[tuple[str, str], dict[str, Any]] = {}
         for trial in tqdm(trials, desc=f"scoring {measure}", unit="row"):
             key = trial.study, trial.name
             # A method that had no use for its evidence scores as plain inference does.

@@ -123,8 +123,8 @@ def _rows(
 ) -> Iterator[tuple[int | None, Row]]:
     if source in BESIDE_IMAGES:
         for number, path in enumerate(paths):
-            rows = BESIDE_IMAGES[str(source)](Path(path))
-            yield from ((number, row) for row in rows if row.evidence)
+            beside = BESIDE_IMAGES[str(source)](Path(path))
+            yield from ((number, row) for row in beside if row.evidence)
         return
     for table in _tables(Path(source)):
         rows = list(reader.read(table))

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from detectron2.engine.launch import _find_free_port
 from output_folders import contents
-from support import run_python
+from support import run_python, torchrun
 
 from ev_detectron.labelling.store import Store
 
@@ -66,9 +65,7 @@ def test_a_killed_run_goes_on_in_two_processes_to_the_same_files(
     assert run_python("-c", KILLED, *arguments("cut"), *model).returncode == -signal.SIGKILL
     assert [path.name for path in (tmp_path / "cut/pictures").iterdir()] == ["0.png.jpg"]
 
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
-    torchrun += ["--master-port", _find_free_port(), "-m", "ev_detectron"]
-    done = run_python(*torchrun, *arguments("cut"), *model)
+    done = torchrun("-m", "ev_detectron", *arguments("cut"), *model)
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("1 of 5 images are done already") == 1
     assert "2/2" in done.stderr
