@@ -23,6 +23,4 @@ lint: env
 test: lint
 	$(BIN)/pytest
 
-include experiments.mk
-include consistency.mk
-include speed.mk
+include experiments/evidence.mk experiments/consistency.mk experiments/speed.mk

@@ -23,7 +23,14 @@ setup(
     packages=[*find_packages(include=["ev_detectron*"]), "ev_detectron.configs"],
     package_dir={"ev_detectron.configs": "configs"},
     package_data={
-        "ev_detectron": ["py.typed", "weights/*.safetensors", "data/splits/*.txt", "pages/*.*"],
+        "ev_detectron": [
+            "py.typed",
+            "weights/*.safetensors",
+            "data/datasets/splits/*.txt",
+            "*/*.html",
+            "*/*.css",
+            "*/*.js",
+        ],
         "ev_detectron_cli": ["py.typed"],
         "ev_detectron.configs": ["**/*.yaml"],
     },

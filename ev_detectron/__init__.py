@@ -13,7 +13,7 @@ if find_spec("cv2") is None:
 
 from ev_detectron_cli import __version__
 
-from .conditioning import CONDITIONING_REGISTRY, ConditionedModel, ConditioningMethod
+from .conditioning import CONDITIONING_REGISTRY, ConditionedModel, ConditioningMethod, NonFiniteStep
 from .config import add_evidence_config
 from .consistency import CROSS_TASK_REGISTRY, ConsistencyLoss, CrossTaskFunction
 from .data import (
@@ -24,28 +24,37 @@ from .data import (
     register_taskonomy,
 )
 from .domains import DOMAIN_REGISTRY, Domain, Maps
-from .engine import EvidencePredictor, EvidenceTrainer, GraphTrainer, load_config, with_evidence
 from .errors import InputError
 from .evidence import Evidence
-from .modeling import EVIDENCE_HEAD_REGISTRY, EvidenceHead
+from .inference import EvidencePredictor, with_evidence
+from .loading import load_config
+from .modeling import EVIDENCE_HEAD_REGISTRY, BeliefSet, DomainModel, EvidenceHead, EvidenceModel
+from .runtime import Activations, Stage
+from .training import EvidenceTrainer, GraphTrainer
 
 __all__ = [
     "CONDITIONING_REGISTRY",
     "CROSS_TASK_REGISTRY",
     "DOMAIN_REGISTRY",
     "EVIDENCE_HEAD_REGISTRY",
+    "Activations",
+    "BeliefSet",
     "ConditionedModel",
     "ConditioningMethod",
     "ConsistencyLoss",
     "CrossTaskFunction",
     "Domain",
+    "DomainModel",
     "Evidence",
     "EvidenceHead",
+    "EvidenceModel",
     "EvidencePredictor",
     "EvidenceTrainer",
     "GraphTrainer",
     "InputError",
     "Maps",
+    "NonFiniteStep",
+    "Stage",
     "__version__",
     "add_evidence",
     "add_evidence_config",

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from skimage import data, io
 from support import REPO, run_python
 
-from ev_detectron.engine import ready_models
+from ev_detectron.loading import ready_models
 from ev_detectron_cli.arguments import READY_MODELS
 
 

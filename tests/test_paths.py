@@ -8,7 +8,7 @@ from safetensors import safe_open
 from support import REPO
 
 from ev_detectron import InputError, load_config
-from ev_detectron.modeling.fusion import _sentence_model
+from ev_detectron.modeling.layers.fusion import _sentence_model
 from ev_detectron.paths import split_revision
 
 DETR_COMMIT = "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"

@@ -6,8 +6,8 @@ from skimage import data
 from support import REPO, run_python
 
 from ev_detectron import Evidence, EvidencePredictor
-from ev_detectron.engine.config_files import ready_models
 from ev_detectron.evaluation import EvaluationSet
+from ev_detectron.loading.config_files import ready_models
 from ev_detectron.paths import shipped_file
 
 

@@ -4,13 +4,13 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from ..benchmark import (
+from ..errors import InputError
+from ..experiments.benchmark import (
     benchmark_inference,
     benchmark_scaling,
     benchmark_training,
     save_random_weights,
 )
-from ..errors import InputError
 from .common import config_from
 
 

@@ -19,10 +19,10 @@ from tqdm import tqdm
 
 from ..config import add_evidence_config
 from ..data import register_config_datasets
-from ..engine import load_config
 from ..errors import InputError
 from ..labelling.failures import is_out_of_memory
 from ..labelling.image_files import ImageFile, find_images
+from ..loading import load_config
 
 
 def config_from(args: argparse.Namespace) -> CfgNode:

@@ -6,19 +6,16 @@ from pathlib import Path
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
-from ..engine import launch, load_config, load_model
-from ..engine.config_files import as_pairs
-from ..engine.studies import Study
 from ..errors import InputError
-from ..evaluation import (
-    SCORINGS,
-    EvaluationSet,
-    compare,
-    comparison_page,
-    format_comparison,
-    plot_sweeps,
-)
+from ..evaluation import SCORINGS, EvaluationSet
 from ..evaluation.json_files import write_json
+from ..experiments.compare import compare
+from ..experiments.plots import plot_sweeps
+from ..experiments.report import comparison_page, format_comparison
+from ..experiments.studies import Study
+from ..inference import launch
+from ..loading import load_config, load_model
+from ..loading.config_files import as_pairs
 from ..modeling import EvidenceModel
 from .common import config_from
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ..errors import InputError
-from ..evaluation.contrast import contrast
+from ..experiments.contrast import contrast
 
 
 def run(args: argparse.Namespace) -> None:

@@ -4,8 +4,8 @@ import argparse
 
 from tqdm import tqdm
 
-from ..engine import EvidencePredictor
 from ..errors import InputError
+from ..inference import EvidencePredictor
 from ..labelling.energy_folder import TABLE, EnergyFolder, energy_store, stored_energies
 from ..labelling.photos import process_photos
 from ..labelling.sources import named_as_before

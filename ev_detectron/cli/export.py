@@ -2,9 +2,9 @@
 
 import argparse
 
-from ..engine import EvidenceCheckpointer, export_weights, load_model
-from ..engine.energy_hook import calibrate, calibration_set
 from ..errors import InputError
+from ..loading import EvidenceCheckpointer, export_weights, load_model
+from ..training.energy_hook import calibrate, calibration_set
 from .common import config_from
 
 

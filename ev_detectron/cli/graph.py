@@ -3,7 +3,7 @@
 import argparse
 from functools import partial
 
-from ..engine import GraphTrainer
+from ..training import GraphTrainer
 from . import train
 
 

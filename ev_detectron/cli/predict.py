@@ -10,21 +10,21 @@ from typing import Any
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
-from ..engine import EvidencePredictor, launch
-from ..engine.loading import classes_before_loading
 from ..errors import InputError
 from ..evidence import Evidence, WordFilter
-from ..evidence.beside_images import text_files
-from ..evidence.rows import split_counts, split_tags
-from ..evidence.sources import hub_files
-from ..evidence.words import fold
+from ..evidence.readers.beside_images import text_files
+from ..evidence.readers.rows import split_counts, split_tags
+from ..evidence.readers.sources import hub_files
+from ..evidence.text.words import fold
+from ..inference import EvidencePredictor, launch
 from ..labelling.collection import Collection
 from ..labelling.exports import PREDICTIONS, ExportOptions, Exports
 from ..labelling.plan import RunOptions
-from ..labelling.review import REPORT, review_page
 from ..labelling.run import Run
 from ..labelling.sources import named_as_before
 from ..labelling.store import SUMMARY, Store
+from ..loading.models import classes_before_loading
+from ..review.report import REPORT, review_page
 from .common import config_from, failure_summary, images_from, report_failure
 
 # With more images than this, only the totals are printed.

@@ -11,8 +11,10 @@ from detectron2.evaluation import verify_results
 from detectron2.utils import comm
 from detectron2.utils.logger import setup_logger
 
-from ..engine import EvidenceTrainer, launch, load_model
 from ..errors import InputError
+from ..inference import launch
+from ..loading import load_model
+from ..training import EvidenceTrainer
 from .common import config_from, run_guarded
 
 MakeTrainer = Callable[[CfgNode], EvidenceTrainer]

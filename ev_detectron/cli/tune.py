@@ -8,11 +8,12 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 from tabulate import tabulate
 
-from ..engine import launch, load_model
-from ..engine.searches import search_default
-from ..engine.tuning import Tuner, check_disjoint
 from ..errors import InputError
 from ..evaluation import SCORINGS, EvaluationSet
+from ..inference import launch
+from ..loading import load_model
+from ..tuning.searches import search_default
+from ..tuning.tuner import Tuner, check_disjoint
 from .common import config_from
 
 

@@ -1,7 +1,7 @@
-from .gradient import LatentMethod, WeightsMethod
+from .gradient.methods import LatentMethod, WeightsMethod
 from .method import CONDITIONING_REGISTRY, ConditioningMethod, NonFiniteStep
 from .multimodal import MultimodalMethod
-from .posterior import PosteriorMethod
+from .posterior.method import PosteriorMethod
 from .prune import PruneMethod
 from .wrapper import STATUSES, ConditionedModel
 

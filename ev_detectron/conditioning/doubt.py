@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..evidence import Claim
-from ..modeling import Activations, BeliefSet, EvidenceModel
-from .pixel_posterior import class_leads
+from ..modeling import BeliefSet, EvidenceModel
+from ..runtime import Activations
+from .posterior.pixels import class_leads
 
 # The chance that the model misses a class that is there, and that it sees one that is not. These
 # and the two weights were chosen on coco_mini_tune.

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from torchvision.ops import batched_nms, box_iou
 
 from ..modeling import BeliefSet
-from .objects import CONFIDENT_SCORE, SAME_OBJECT_IOU, class_boxes
+from .regions import CONFIDENT_SCORE, SAME_OBJECT_IOU, class_boxes
 
 LIKELY_SCORE = 0.5
 # Two classes overlap more than two objects of one class do, as a rider and a bicycle show.

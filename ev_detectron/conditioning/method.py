@@ -6,8 +6,9 @@ from detectron2.config import CfgNode
 
 from ..errors import InputError
 from ..evidence import Claim, Evidence
-from ..modeling import Activations, BeliefSet, EvidenceModel
+from ..modeling import BeliefSet, EvidenceModel
 from ..registry import NamedRegistry
+from ..runtime import Activations
 
 # Entries are built as `method(cfg, model)`.
 CONDITIONING_REGISTRY = NamedRegistry("conditioning method")

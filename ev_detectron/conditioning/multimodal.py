@@ -5,8 +5,9 @@ from typing import cast
 from detectron2.config import CfgNode
 
 from ..evidence import Evidence
-from ..modeling import Activations, EvidenceModel
-from ..modeling.fusion import EVIDENCE_INPUT, EvidenceFusion
+from ..modeling import EvidenceModel
+from ..modeling.layers.fusion import EVIDENCE_INPUT, EvidenceFusion
+from ..runtime import Activations
 from .method import CONDITIONING_REGISTRY, ConditioningMethod
 
 

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from ..evidence import Claim, Evidence
-from ..modeling import Activations, BeliefSet
+from ..modeling import BeliefSet
 from ..modeling.protocol import RULED_OUT
+from ..runtime import Activations
 from .method import CONDITIONING_REGISTRY, BeliefMethod, claims_by_set
 
 

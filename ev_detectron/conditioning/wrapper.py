@@ -14,11 +14,12 @@ from torch import nn
 from ..errors import InputError, require
 from ..evidence import Evidence, list_readings
 from ..evidence.evidence import FIELD_NAMES
-from ..modeling import Activations, EvidenceModel
-from ..modeling.arithmetic import PRECISIONS, has_bfloat16
-from ..modeling.graph import device_of
-from ..modeling.parameters import eval_mode
-from ..modeling.stock import OpaqueModel
+from ..modeling import EvidenceModel
+from ..modeling.adapters import OpaqueModel
+from ..runtime import Activations
+from ..runtime.backends.arithmetic import PRECISIONS, has_bfloat16
+from ..runtime.graph import device_of
+from ..runtime.parameters import eval_mode
 from .method import NonFiniteStep, build_methods, resolve_method
 
 # What became of an image: conditioned; plain for want of evidence; plain because the method has no

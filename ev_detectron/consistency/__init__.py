@@ -1,7 +1,6 @@
 from .energy import ConsistencyEnergy
 from .functions import CROSS_TASK_REGISTRY, CrossTaskFunction, CrossTaskFunctions
 from .loss import ConsistencyLoss, Term
-from .schedule import Schedule
 from .wrapper import ConsistentModel
 
 __all__ = [
@@ -11,6 +10,5 @@ __all__ = [
     "ConsistentModel",
     "CrossTaskFunction",
     "CrossTaskFunctions",
-    "Schedule",
     "Term",
 ]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ..domains import Maps, get_domain
 from ..errors import InputError, require, suggestion
-from ..modeling.unet import UNetDecoder, UNetEncoder
+from ..modeling.layers.unet import UNetDecoder, UNetEncoder
 from ..registry import NamedRegistry
 from .paths import Path, path_name
 

@@ -1,5 +1,10 @@
-from . import builtin, builtin_label_maps  # noqa: F401  (they register the data sets)
-from .config_datasets import register_config_datasets
+from .datasets import (
+    builtin,  # noqa: F401  (they register the data sets)
+    builtin_label_maps,  # noqa: F401  (they register the data sets)
+)
+from .datasets.config_datasets import register_config_datasets
+from .datasets.register import add_evidence, register_coco_evidence, register_label_maps
+from .datasets.register_dense import register_dense_maps, register_taskonomy
 from .labels import LABELS
 from .loader import TrainBatches, build_test_loader
 from .mapper import BaseTrainMapper, TestMapper
@@ -12,8 +17,6 @@ from .records import (
     load_training_records,
     skip_unknown_words,
 )
-from .register import add_evidence, register_coco_evidence, register_label_maps
-from .register_dense import register_dense_maps, register_taskonomy
 
 __all__ = [
     "LABELS",

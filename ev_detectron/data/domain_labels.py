@@ -15,8 +15,8 @@ from torch.nn import functional as F
 from ..domains import Maps, get_domain, stored_origins
 from ..domains.maps import grid_size
 from ..errors import InputError
-from .coco import Record
-from .domain_files import camera_of, origins, read_domain
+from .files.coco import Record
+from .files.domain_files import camera_of, origins, read_domain
 
 
 class TrackedInput(T.AugInput):

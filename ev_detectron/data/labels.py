@@ -8,9 +8,9 @@ from detectron2.data import MetadataCatalog
 
 from ..errors import InputError
 from ..evidence import ClassNames
-from .coco import Record
-from .images import image_size
-from .label_files import labels_of
+from .files.coco import Record
+from .files.images import image_size
+from .files.label_files import labels_of
 from .mapper import BaseTrainMapper, CaptionTrainMapper, InstanceTrainMapper, SemSegTrainMapper
 from .objects import check_crowds, drop_empty_objects
 

@@ -15,7 +15,7 @@ from detectron2.utils import comm
 from torch.utils.data import DataLoader, Dataset
 
 from ..errors import InputError
-from .coco import Record
+from .files.coco import Record
 from .mapper import TestMapper
 
 Mapper = Callable[[Record], dict[str, Any]]

@@ -15,10 +15,10 @@ from PIL import Image
 
 from ..errors import InputError
 from ..evidence import ClassNames, Evidence
-from .coco import Record
 from .domain_labels import DomainLabels, TrackedInput
-from .images import read_image
-from .label_files import labels_of
+from .files.coco import Record
+from .files.images import read_image
+from .files.label_files import labels_of
 from .record_evidence import with_gathered_evidence
 
 

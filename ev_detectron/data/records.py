@@ -12,11 +12,11 @@ from detectron2.utils.file_io import PathManager
 
 from ..errors import InputError
 from ..evidence import ClassNames, Evidence, WordFilter
-from .coco import PLACES_KEY, Record
-from .domain_files import origins
+from .datasets.register import check_registered
+from .files.coco import PLACES_KEY, Record
+from .files.domain_files import origins
 from .labels import LABELS
 from .record_evidence import with_gathered_evidence
-from .register import check_registered
 
 logger = logging.getLogger(__name__)
 

@@ -1,43 +1,12 @@
-"""The energy of images and of data sets, and how well it tells the error."""
+"""The energy of a data set, and how well it tells the error."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
-from detectron2.utils import comm
-from torch import nn
 
-from ..conditioning import ConditionedModel
 from ..consistency import ConsistencyEnergy
-from ..consistency.energy import Calibration
-from ..modeling import Activations, DomainModel
-from .evaluation_set import EvaluationSet
-from .tasks.base import MeanScores, Measure, Result, Scores
-
-
-class WithEnergy(nn.Module):
-    """Adds the keys of `ConsistencyEnergy` to each output. They are of the plain prediction."""
-
-    def __init__(self, conditioned: ConditionedModel, energy: ConsistencyEnergy) -> None:
-        super().__init__()
-        self.conditioned, self.energy = conditioned, energy
-
-    def forward(self, batched_inputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        return [
-            self.conditioned.predict(plain, inputs.get("evidence")) | self.of(plain)
-            for inputs, plain in self.conditioned.encode_all(batched_inputs)
-        ]
-
-    def of(self, plain: Activations) -> dict[str, Any]:
-        model = self.conditioned.model
-        assert isinstance(model, DomainModel)
-        with self.conditioned.inference():
-            return self.energy({d: model.predicted(plain, d) for d in self.energy.domains})[0]
-
-    def calibrate(self, data: EvaluationSet) -> Calibration:
-        """Every process takes a share of the images, and gets the same result."""
-        own = [self.of(self.conditioned.encode(one))["inconsistency"] for (one,) in data.batches()]
-        return Calibration.fit(data.name, [one for part in comm.all_gather(own) for one in part])
+from ..outputs.base import Result
+from .metrics.base import MeanScores, Measure, Scores
 
 
 class _Correlation(Scores):

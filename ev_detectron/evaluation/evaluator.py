@@ -11,11 +11,11 @@ from detectron2.utils import comm
 from ..conditioning import STATUSES, ConditionedModel
 from ..consistency import ConsistencyEnergy
 from ..errors import require
-from .energy import WithEnergy
+from ..inference.energy import WithEnergy
 from .evaluation_set import EvaluationSet
 from .json_files import write_json
 from .measures import RESAMPLES_FILE, MeasureEvaluator
-from .tasks import SCORINGS
+from .metrics import SCORINGS
 
 RESULTS_VERSION = 1
 

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from ..consistency import ConsistencyEnergy
+from ..outputs.base import Result
 from .energy import energy_scores
 from .json_files import write_json
+from .metrics.base import GatheringEvaluator, Scoring
 from .resampling import draw_counts
-from .tasks.base import GatheringEvaluator, Result, Scoring
 
 RESAMPLES_VERSION = 1
 RESAMPLES_FILE = "resamples.json"

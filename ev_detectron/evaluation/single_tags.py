@@ -7,14 +7,13 @@ import pycocotools.mask as mask_util
 from detectron2.config import CfgNode
 
 from ..conditioning import ConditionedModel
-from ..conditioning.objects import SAME_OBJECT_IOU
+from ..conditioning.regions import CONFIDENT_SCORE, SAME_OBJECT_IOU
 from ..data import LABELS
 from ..errors import InputError
 from ..evidence import Evidence
+from ..outputs.base import Result
 from .evaluation_set import EvaluationSet
 from .false_evidence import class_order
-from .tasks.base import Result
-from .tasks.instance_changes import CONFIDENT_SCORE
 from .trials import Trial
 
 SURE_SCORE = 0.99

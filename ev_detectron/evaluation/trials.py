@@ -15,8 +15,8 @@ from tqdm import tqdm
 from ..conditioning import ConditionedModel
 from ..errors import InputError
 from ..evidence import Evidence
-from ..modeling import Activations
-from .tasks import Scoring
+from ..runtime import Activations
+from .metrics import Scoring
 
 
 @dataclass

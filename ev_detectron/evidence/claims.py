@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from .class_names import ClassNames
 from .evidence import Evidence
-from .mentions import Mention, find_mentions
-from .words import is_plural, singular
+from .text.mentions import Mention, find_mentions
+from .text.words import is_plural, singular
 
 
 class Claim(NamedTuple):

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from ..errors import InputError, suggestion
 from .evidence import Evidence
-from .lexicon import ENTRIES
-from .words import fold, singular
+from .text.lexicon import ENTRIES
+from .text.words import fold, singular
 
 Aliases = Mapping[str, Sequence[str] | str]
 

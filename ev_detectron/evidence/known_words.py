@@ -8,7 +8,7 @@ from dataclasses import replace
 from ..errors import InputError
 from .class_names import ClassNames
 from .evidence import Evidence
-from .words import fold
+from .text.words import fold
 
 _LEAST_LIKENESS = 0.75
 

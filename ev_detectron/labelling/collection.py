@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..evidence import ClassNames, Evidence, WordFilter, gather_evidence
-from ..evidence.mentions import find_mentions
+from ..evidence.text.mentions import find_mentions
 from .image_files import ImageFile
 
 _EXAMPLES = 3

@@ -10,11 +10,11 @@ import numpy as np
 from PIL import Image
 
 from ..domains.base import colorize
-from ..engine import EvidencePredictor
 from ..errors import InputError
-from ..evaluation.pictures import draw_panels
-from ..modeling import Activations
-from ..modeling.unet import resized
+from ..inference import EvidencePredictor
+from ..modeling.layers.unet import resized
+from ..outputs.pictures import draw_panels
+from ..runtime import Activations
 from .image_files import ImageFile
 from .map_folder import is_own_map, map_files, save_map
 from .photos import Photo

@@ -8,8 +8,8 @@ import numpy as np
 import pycocotools.mask as mask_util
 
 from ..errors import require
+from ..outputs.polygons import outlines
 from .failures import failure_of
-from .polygons import outlines
 from .setups import Setup
 from .store import SUMMARY, Record, Store
 from .yolo import YOLO_CONFIG, YoloExport

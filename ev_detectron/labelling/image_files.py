@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..data.images import IMAGE_SUFFIXES
+from ..data.files.images import IMAGE_SUFFIXES
 from ..errors import InputError
 from .map_folder import is_own_map
 from .store import written_files

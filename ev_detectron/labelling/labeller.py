@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..conditioning.regions import CONFIDENT_SCORE
 from ..consistency.configured import CALIBRATION_KEY, energy_paths
-from ..engine import EvidencePredictor
-from ..evaluation import PRESENTERS
-from ..evaluation.pictures import draw_panels
-from ..evaluation.tasks.instance_changes import CONFIDENT_SCORE
-from ..modeling import Activations
+from ..inference import EvidencePredictor
+from ..outputs import PRESENTERS
+from ..outputs.pictures import draw_panels
+from ..runtime import Activations
 from .collection import Job
 from .map_folder import map_files, save_map
 from .photos import Photo

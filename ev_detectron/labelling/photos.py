@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.images import image_size, open_image
-from ..engine import EvidencePredictor
-from ..evaluation.pictures import panel_photo
-from ..modeling import Activations
+from ..data.files.images import image_size, open_image
+from ..inference import EvidencePredictor
+from ..outputs.pictures import panel_photo
+from ..runtime import Activations
 from .failures import failure_of, is_out_of_memory
 from .image_files import ImageFile
 from .sources import photo_digest

@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
-from ..data.images import open_image
-from ..engine import EvidencePredictor
+from ..data.files.images import open_image
 from ..errors import InputError
+from ..inference import EvidencePredictor
 from .collection import Job
 from .failures import failure_of
-from .migration import is_result_of, released_setup
-from .review import cards_of
+from .migration.records import cards_of, is_result_of, released_setup
 from .setups import Setup
 from .sources import new_names, photo_digest, photo_digests, require_same_photos, require_successors
 from .store import SETUP, Record, Store, digest

@@ -10,14 +10,14 @@ from detectron2.utils import comm
 from torch import distributed
 from tqdm import tqdm
 
-from ..engine import EvidencePredictor
 from ..errors import InputError
-from ..modeling import Activations
+from ..inference import EvidencePredictor
+from ..runtime import Activations
 from .collection import Job
 from .labeller import Labeller
+from .migration.records import cards_of
 from .photos import Photo, process_photos
 from .plan import Plan, Planner, RunOptions, record_fields
-from .review import cards_of
 from .setups import Setup
 from .sources import new_names, require_successors
 from .store import SUMMARY, Record, Store

@@ -13,9 +13,10 @@ from ev_detectron_cli import __version__
 
 from ..config import add_evidence_config
 from ..consistency.configured import CALIBRATION_KEY
-from ..engine import EvidencePredictor, load_config
-from ..engine.config_files import ready_models
-from ..modeling.graph import device_of
+from ..inference import EvidencePredictor
+from ..loading import load_config
+from ..loading.config_files import ready_models
+from ..runtime.graph import device_of
 from .store import digest
 
 METHOD, PRECISION = "EVIDENCE.METHOD", "EVIDENCE.PRECISION"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ..data.images import MAX_IMAGE_BYTES
+from ..data.files.images import MAX_IMAGE_BYTES
 from ..errors import InputError
 from .image_files import ImageFile
 from .store import Record, file_digest

@@ -11,9 +11,9 @@ import numpy as np
 import yaml
 from PIL import ExifTags, Image
 
-from ..data.images import open_image
+from ..data.files.images import open_image
 from ..errors import InputError
-from .polygons import joined
+from ..outputs.polygons import joined
 from .setups import Setup
 from .sources import photo_digest
 from .store import SUMMARY, Record, Store, within_limit

@@ -1,15 +1,15 @@
-from .captioner import EvidenceCaptioner
-from .deeplab import EvidenceDeepLab
-from .dense import DenseModel
-from .detr import EvidenceDETR
-from .dinov2 import DINOv2
+from ..runtime import Activations, Graph, ReadingEdit, Stage
+from ..runtime.parameters import select_parameters
+from .adapters import adapt
 from .domain_model import DomainModel
-from .graph import Activations, Graph, ReadingEdit, Stage
 from .heads import EVIDENCE_HEAD_REGISTRY, EvidenceHead
-from .parameters import select_parameters
+from .layers.dinov2 import DINOv2
+from .meta_arch.captioner import EvidenceCaptioner
+from .meta_arch.deeplab import EvidenceDeepLab
+from .meta_arch.dense import DenseModel
+from .meta_arch.detr import EvidenceDETR
+from .meta_arch.rcnn import EvidenceRCNN
 from .protocol import BeliefSet, EvidenceModel
-from .rcnn import EvidenceRCNN
-from .stock import adapt
 
 __all__ = [
     "EVIDENCE_HEAD_REGISTRY",

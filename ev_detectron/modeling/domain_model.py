@@ -7,11 +7,11 @@ from torch import Tensor, nn
 
 from ..domains import Maps, Targets, get_domain
 from ..domains.maps import valid_mean
-from .dense_heads import DenseHeads
-from .graph import Activations, Stage
+from ..runtime import Activations, Stage
 from .heads.tags import TagHead
+from .layers.dense_heads import DenseHeads
+from .layers.unet import resized
 from .trainable import TrainableModel
-from .unet import resized
 
 
 class DomainModel(TrainableModel):

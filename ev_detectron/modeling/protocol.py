@@ -12,9 +12,9 @@ from ..config import BACKGROUND_NAMES
 from ..errors import InputError
 from ..evidence import ClassNames
 from ..evidence.class_names import Aliases
-from .graph import Activations, Graph, Stage
+from ..runtime import Activations, Graph, Stage
 from .heads import EvidenceHeads
-from .views import View
+from .stages.views import View
 
 # A logit that has probability 0 after a softmax or sigmoid, yet is finite for any method.
 RULED_OUT = -1e4

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from ..data.record_evidence import with_gathered_evidence
 from ..errors import InputError
-from .graph import Activations
-from .parameters import select_parameters
+from ..runtime import Activations
+from ..runtime.parameters import select_parameters
 from .protocol import EvidenceModel
 
 Batch = list[dict[str, Any]]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ev_detectron import EvidenceTrainer, load_config
-from ev_detectron.engine import load_model
+from ev_detectron.loading import load_model
 
 
 def test_compare_agrees_with_evaluation_and_pairs_its_intervals(cli, trained_cfg, tmp_path, capsys):

@@ -129,7 +129,7 @@ def test_a_detector_or_deeplab_compares_with_its_second_outputs(
 
 
 def test_predict_writes_and_draws_each_domain(dense, image_folder, image, tmp_path, monkeypatch):
-    monkeypatch.setattr("ev_detectron.evaluation.tasks.dense_maps._STRIP_PIXELS", 1000)
+    monkeypatch.setattr("ev_detectron.outputs.dense_maps._STRIP_PIXELS", 1000)
     assert dense.cli("predict", image_folder / "test_1.png", "--output", tmp_path) is None
     (entry,) = json.loads((tmp_path / "predictions.json").read_text())["images"]
     depth, normals, labels = (

@@ -123,7 +123,7 @@ def test_a_second_run_into_the_input_folder_skips_its_own_pictures(cli, photos):
 def test_evidence_that_matches_nothing_stops_before_the_model_loads(
     deeplab, photos, tmp_path, monkeypatch, content, message
 ):
-    monkeypatch.setattr("ev_detectron.engine.loading.build_model", None)
+    monkeypatch.setattr("ev_detectron.loading.models.build_model", None)
     (tmp_path / "e.csv").write_text(content)
     flags = ["--evidence", tmp_path / "e.csv", "--output", tmp_path / "result"]
     assert message in deeplab.cli("predict", photos, *flags, "--method", "posterior")

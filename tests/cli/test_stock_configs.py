@@ -12,7 +12,7 @@ from stock_models import CONFIGS, SMALL, as_opts, stock_config, stock_model, zoo
 from support import TinyModel, run_python
 
 from ev_detectron import EvidencePredictor, InputError, load_config
-from ev_detectron.engine.stock_configs import find_in_zoo, zoo_names
+from ev_detectron.loading.stock_configs import find_in_zoo, zoo_names
 from ev_detectron_cli import main
 
 OWN_MODEL = """

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from ev_detectron import EvidenceTrainer
-from ev_detectron.engine import load_model
+from ev_detectron.loading import load_model
 
 
 def saved_rows(model, stem):

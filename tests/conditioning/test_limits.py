@@ -7,8 +7,8 @@ import torch
 from torchvision.ops import box_iou
 
 from ev_detectron import Evidence, load_config
-from ev_detectron.conditioning.likelihoods import Reliabilities
-from ev_detectron.conditioning.object_posterior import ObjectSettings, object_posterior
+from ev_detectron.conditioning.posterior.likelihoods import Reliabilities
+from ev_detectron.conditioning.posterior.objects import ObjectSettings, object_posterior
 from ev_detectron.evidence import ClassNames, read_claims
 from ev_detectron.modeling import BeliefSet
 

@@ -6,10 +6,10 @@ from detectron2.modeling.roi_heads.fast_rcnn import fast_rcnn_inference
 from support import CLASS_NAMES, same_instances
 
 from ev_detectron import ConditionedModel, Evidence, InputError
-from ev_detectron.benchmark import naive_conditioning
 from ev_detectron.conditioning import WeightsMethod
 from ev_detectron.data import TestMapper
-from ev_detectron.engine import load_model
+from ev_detectron.experiments.benchmark import naive_conditioning
+from ev_detectron.loading import load_model
 
 EVIDENCE = Evidence(captions=["a picture of blue box"], tags=["blue box"], absent_tags=["red box"])
 

@@ -6,7 +6,7 @@ from support import same_instances, same_state, state_of
 
 from ev_detectron import ConditionedModel, Evidence, InputError
 from ev_detectron.data import TestMapper
-from ev_detectron.engine import load_model
+from ev_detectron.loading import load_model
 
 EVIDENCE = Evidence(captions=["a picture of blue box"], tags=["blue box"], tags_exhaustive=True)
 

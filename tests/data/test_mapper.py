@@ -14,7 +14,7 @@ from ev_detectron.data import (
     load_training_records,
     register_config_datasets,
 )
-from ev_detectron.data.images import read_image
+from ev_detectron.data.files.images import read_image
 from ev_detectron.data.mapper import InstanceTrainMapper
 from ev_detectron.evidence import ClassNames
 

@@ -8,7 +8,7 @@ from support import CLASS_NAMES
 
 from ev_detectron import EvidenceTrainer, InputError
 from ev_detectron.data import image_key, register_config_datasets
-from ev_detectron.engine import load_model
+from ev_detectron.loading import load_model
 
 
 def evaluate(cfg, model=None):

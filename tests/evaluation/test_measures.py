@@ -9,10 +9,11 @@ from PIL import Image
 from scipy import ndimage, stats
 
 from ev_detectron import InputError
-from ev_detectron.data.images import read_image
-from ev_detectron.evaluation.contrast import contrast
-from ev_detectron.evaluation.tasks.instance_scores import InstanceScores
-from ev_detectron.evaluation.tasks.sem_seg import count_boundary_pixels, encode_mask
+from ev_detectron.data.files.images import read_image
+from ev_detectron.evaluation.metrics.instance_scores import InstanceScores
+from ev_detectron.evaluation.metrics.sem_seg import count_boundary_pixels
+from ev_detectron.experiments.contrast import contrast
+from ev_detectron.outputs.coco_results import encode_mask
 from ev_detectron_cli import main
 
 RESAMPLED = ["EVIDENCE.TEST.RESAMPLES", 50]

@@ -44,5 +44,5 @@ def labelled(monkeypatch):
 def no_drawing(monkeypatch):
     """Pictures show the bare photo, as drawing is slow."""
     for presenter in ("SemSegPresenter", "InstancePresenter"):
-        target = f"ev_detectron.evaluation.tasks.{presenter}.draw"
+        target = f"ev_detectron.outputs.{presenter}.draw"
         monkeypatch.setattr(target, lambda _, photo, __: photo)

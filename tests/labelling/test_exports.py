@@ -15,7 +15,7 @@ from detectron2.utils.events import EventStorage
 from pycocotools.coco import COCO
 from support import CLASS_NAMES
 
-from ev_detectron.labelling.polygons import joined, outlines
+from ev_detectron.outputs.polygons import joined, outlines
 
 
 def iou(first, second):

@@ -13,7 +13,7 @@ from PIL import Image
 from ev_detectron import config
 from ev_detectron.labelling import photos as photo_reading
 from ev_detectron.labelling.labeller import Labeller
-from ev_detectron.modeling import Activations
+from ev_detectron.runtime import Activations
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
 OTHER = ["INPUT.MIN_SIZE_TEST", 50]

@@ -9,7 +9,7 @@ import yaml
 from output_folders import contents, predictions
 from PIL import Image
 
-from ev_detectron.data.images import read_image
+from ev_detectron.data.files.images import read_image
 
 
 def sides(folder):

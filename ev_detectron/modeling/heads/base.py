@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ...errors import InputError, suggestion
 from ...evidence import ClassNames, Evidence
 from ...registry import NamedRegistry
-from ..graph import Activations
+from ...runtime import Activations
 
 # Entries are built as `head(cfg, input_shape)`, where `input_shape` maps the name of each feature
 # that the model offers to its `ShapeSpec`.

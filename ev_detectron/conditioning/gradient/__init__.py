@@ -1,0 +1,1 @@
+"""The evidence paper's gradient steps."""

@@ -1,0 +1,246 @@
+"""The paper's methods (section 3.3): gradient steps on the heads' losses, or on the beliefs."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+from detectron2.config import CfgNode
+from torch import Tensor
+
+from ...errors import InputError, require
+from ...evidence import Claim, Evidence, read_claims
+from ...modeling import BeliefSet, EvidenceModel
+from ...runtime import Activations, ReadingEdit
+from ...runtime.graph import all_finite
+from ...runtime.parameters import select_parameters
+from ..limits import likely_detections, limit_counts
+from ..method import CONDITIONING_REGISTRY, ConditioningMethod, NonFiniteStep, claims_by_set
+from .belief_loss import belief_loss
+from .polyak import polyak_step
+
+_OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "polyak": None}
+_LOSSES = ("auto", "heads", "beliefs", "both")
+
+
+class GradientMethod(ConditioningMethod):
+    """Algorithm 1. A subclass says which tensors move, and how they enter the model."""
+
+    name: str
+
+    def __init__(self, cfg: CfgNode, model: EvidenceModel) -> None:
+        super().__init__(cfg, model)
+        self.key = f"EVIDENCE.{self.name.upper()}"
+        self.options = options = cfg.EVIDENCE[self.name.upper()].clone()
+        loss = options.LOSS.lower()
+        if loss == "auto":
+            loss = "heads" if model.evidence_heads else "beliefs"
+        self.on_heads, self.on_beliefs = loss != "beliefs", loss != "heads"
+        demands = {
+            f"OPTIMIZER must be Polyak, SGD or Adam, not '{options.OPTIMIZER}'": (
+                options.OPTIMIZER.lower() in _OPTIMIZERS
+            ),
+            f"LOSS must be one of {_LOSSES}, not '{options.LOSS}'": loss in _LOSSES,
+            "LOSS must be beliefs, as EVIDENCE.HEADS is empty": (
+                bool(model.evidence_heads) or not self.on_heads
+            ),
+            "LOSS must be heads, as this model scores no classes": (
+                bool(model.belief_sets) or not self.on_beliefs
+            ),
+            "TEMPERATURE must be above 0": options.TEMPERATURE > 0,
+            **{
+                f"{key} must be 0 or more": options[key] >= 0
+                for key in ("STEPS", "MET_LOSS", "LR", "L2_WEIGHT", "LOWERING_GAIN")
+            },
+        }
+        require(f"{self.key}.", demands)
+        weights = model.evidence_heads.weights_by_head(
+            options.HEAD_WEIGHTS, key=f"{self.key}.HEAD_WEIGHTS"
+        )
+        self.head_weights = {name: weight * self.on_heads for name, weight in weights.items()}
+
+    @classmethod
+    def lacks(cls, model: EvidenceModel) -> str | None:
+        if not model.latent_features:
+            return "one of Detectron2's own meta-architectures and heads to take gradients through"
+        return None if model.evidence_heads or model.belief_sets else "class scores or a head"
+
+    def start(self, activations: Activations) -> dict[str, Tensor]:
+        """The tensors that move, at their starting point."""
+        raise NotImplementedError
+
+    def install(
+        self, activations: Activations, moved: dict[str, Tensor], in_step: bool
+    ) -> Activations:
+        raise NotImplementedError
+
+    def scale(self, activations: Activations, name: str) -> Tensor:
+        """The tensor against whose size a change in `name` is large or small."""
+        raise NotImplementedError
+
+    def uses(self, evidence: Evidence) -> bool:
+        return bool(self._targets(evidence) or self._claims(evidence))
+
+    def __call__(self, activations: Activations, evidence: Evidence) -> Activations:
+        targets, claims, options = self._targets(evidence), self._claims(evidence), self.options
+        start = self.start(activations)
+        moved = {name: value.detach().clone().requires_grad_() for name, value in start.items()}
+        kind = _OPTIMIZERS[options.OPTIMIZER.lower()]
+        optimizer = kind(moved.values(), lr=options.LR, fused=True) if kind else None
+        sized = [] if optimizer else moved
+        scales = {name: self.scale(activations, name).float().square().mean() for name in sized}
+        steps = 0
+        while steps < options.STEPS:
+            with torch.enable_grad():
+                in_step = self.install(activations, moved, in_step=True)
+                losses = [belief_loss(in_step, *one) for one in claims]
+                loss = unmet = torch.stack([*losses, *self._head_losses(in_step, targets)]).sum()
+                if options.L2_WEIGHT:
+                    distance = sum((moved[k] - start[k].detach()).square().sum() for k in moved)
+                    loss = loss + options.L2_WEIGHT * distance
+            total, of_evidence = torch.stack([loss, unmet]).tolist()
+            if not math.isfinite(total):
+                raise NonFiniteStep
+            if of_evidence < options.MET_LOSS or not loss.requires_grad:
+                break
+            for value in moved.values():
+                value.grad = None
+            # `inputs` keeps gradients out of the model's own parameters.
+            loss.backward(inputs=list(moved.values()))
+            if optimizer:
+                optimizer.step()
+            else:
+                polyak_step(moved, scales, unmet.clamp(max=options.LR))
+            steps += 1
+
+        if not steps:
+            return activations
+        if not all_finite(moved.values()):
+            raise NonFiniteStep
+        stepped = self.install(
+            activations, {k: v.detach() for k, v in moved.items()}, in_step=False
+        )
+        return stepped.vary(edits=dict(_count_limits(activations, claims)))
+
+    def _claims(self, evidence: Evidence) -> list[tuple[BeliefSet, dict[int, Claim]]]:
+        if not self.on_beliefs:
+            return []
+        by_set = claims_by_set(self.model, read_claims(evidence, self.model.classes))
+        # Of several views of the image, the steps see only its own.
+        return [(beliefs, claims) for beliefs, claims in by_set if "@" not in beliefs.name]
+
+    def _targets(self, evidence: Evidence) -> dict[str, object]:
+        heads = self.model.evidence_heads
+        targets = heads.targets(evidence, self.model.classes)
+        targets = {name: target for name, target in targets.items() if self.head_weights[name]}
+        for name in targets:
+            if not heads.head(name).has_weights:
+                raise InputError(
+                    f"MODEL.WEIGHTS has no trained '{name}' head, which the method '{self.name}' "
+                    "needs for this evidence. Train it, or use the method 'posterior'."
+                )
+        return targets
+
+    def _head_losses(self, activations: Activations, targets: dict[str, object]) -> list[Tensor]:
+        losses = []
+        for name, target in targets.items():
+            head = self.model.evidence_heads.head(name)
+            features = activations[head.in_feature]
+            if head.in_feature == "presence":
+                features = features / self.options.TEMPERATURE
+                features.register_hook(self._rescale_presence_gradient)
+            losses.append(self.head_weights[name] * head.loss(features, [target]))
+        return losses
+
+    def _rescale_presence_gradient(self, gradient: Tensor) -> Tensor:
+        # Undoing the division keeps the size of a step the same at any temperature.
+        gradient = gradient * self.options.TEMPERATURE
+        return torch.where(gradient > 0, self.options.LOWERING_GAIN * gradient, gradient)
+
+    def _check_reaches_loss(self, changed: set[str], key: str) -> None:
+        """A loss that the moved tensors don't reach would ignore its evidence in silence."""
+        if self.on_beliefs and not changed & {beliefs.name for beliefs in self.model.belief_sets}:
+            raise InputError(f"Nothing in {self.key}.{key} affects the class scores.")
+        for name, head in self.model.evidence_heads.named_heads():
+            if self.head_weights[name] and head.in_feature not in changed:
+                raise InputError(
+                    f"Nothing in {self.key}.{key} affects '{head.in_feature}', which the '{name}' "
+                    f"head reads. Choose earlier ones, or set {self.key}.HEAD_WEIGHTS.{name} 0."
+                )
+
+
+def _count_limits(
+    before: Activations, claims_by_set: list[tuple[BeliefSet, dict[int, Claim]]]
+) -> Iterator[tuple[str, ReadingEdit]]:
+    """A step towards a number of objects raises all of a class's regions, and can overshoot."""
+    for beliefs, claims in claims_by_set:
+        allowed = {
+            beliefs.columns[index]: claim.least
+            for index, claim in claims.items()
+            if claim.exact or claim.least > 1
+        }
+        if allowed and not beliefs.dense:
+            reads = [beliefs.boxes] if beliefs.boxes else []
+            boxes = before[beliefs.boxes] if beliefs.boxes else None
+            found = likely_detections(beliefs, before[beliefs.name], boxes)
+            yield beliefs.name, ReadingEdit(reads, partial(limit_counts, beliefs, allowed, found))
+
+
+@CONDITIONING_REGISTRY.register()
+class WeightsMethod(GradientMethod):
+    """ZW: steps on a private copy of the trunk's weights."""
+
+    name = "weights"
+
+    def __init__(self, cfg: CfgNode, model: EvidenceModel) -> None:
+        super().__init__(cfg, model)
+        layers = self.options.LAYERS or self._default_layers()
+        own = select_parameters(model.network, layers, key=f"{self.key}.LAYERS")
+        chosen = set(map(model.network.get_parameter, own))
+        self.parameter_names = [name for name, value in model.named_parameters() if value in chosen]
+        changed = model.graph().downstream(parameters=self.parameter_names, in_step=True)
+        self._check_reaches_loss(changed, "LAYERS")
+
+    def _default_layers(self) -> list[str]:
+        if self.on_heads:
+            return ["backbone"]
+        modules = self.model.network.named_modules()
+        return [name for name, module in modules if module in self.model.classifiers]
+
+    def scale(self, activations: Activations, name: str) -> Tensor:
+        return activations.parameter(name)
+
+    def start(self, activations: Activations) -> dict[str, Tensor]:
+        return {name: activations.parameter(name) for name in self.parameter_names}
+
+    def install(
+        self, activations: Activations, moved: dict[str, Tensor], in_step: bool
+    ) -> Activations:
+        return activations.vary(parameters=moved, differentiable=in_step)
+
+
+@CONDITIONING_REGISTRY.register()
+class LatentMethod(GradientMethod):
+    """ZD: steps on z itself, held as an offset so that it composes with other methods."""
+
+    name = "latent"
+
+    def __init__(self, cfg: CfgNode, model: EvidenceModel) -> None:
+        super().__init__(cfg, model)
+        self.features = list(self.options.FEATURES or model.latent_features)
+        if not set(self.features) <= set(model.latent_features):
+            raise InputError(f"{self.key}.FEATURES must be among {list(model.latent_features)}.")
+        changed = model.graph().downstream(self.features, in_step=True)
+        self._check_reaches_loss(changed | set(self.features), "FEATURES")
+
+    def scale(self, activations: Activations, name: str) -> Tensor:
+        return activations[name]
+
+    def start(self, activations: Activations) -> dict[str, Tensor]:
+        return {name: torch.zeros_like(activations[name]) for name in self.features}
+
+    def install(
+        self, activations: Activations, moved: dict[str, Tensor], in_step: bool
+    ) -> Activations:
+        edits = {name: partial(torch.add, offset) for name, offset in moved.items()}
+        return activations.vary(edits=edits, differentiable=in_step)

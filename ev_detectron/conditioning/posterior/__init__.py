@@ -1,0 +1,1 @@
+"""The closed-form update of a model's class beliefs."""

@@ -1,0 +1,1 @@
+"""Registering the built-in data sets and the user's own."""

@@ -1,0 +1,1 @@
+"""Reading evidence from tables, text files and photo metadata."""

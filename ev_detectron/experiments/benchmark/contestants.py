@@ -1,0 +1,110 @@
+"""The ways to predict that the benchmark sets against each other."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from detectron2.config import CfgNode
+from detectron2.engine import DefaultPredictor
+
+from ...conditioning import ConditionedModel, WeightsMethod
+from ...conditioning.method import usable_methods
+from ...config import without_crop
+from ...evidence import Evidence
+from ...inference import EvidencePredictor
+from ...loading.config_files import overridden
+from ...modeling import EvidenceModel, adapt
+from .naive import naive_conditioning
+
+STOCK, NAIVE, PLAIN, TWO_STEPS = "stock", "naive weights, two steps", "none", "weights, two steps"
+ENCODED = "default, on an encoded image"
+_STOCK_ARCHITECTURES = {"EvidenceRCNN": "GeneralizedRCNN", "EvidenceDeepLab": "SemanticSegmentor"}
+_TWO_STEPS = {"EVIDENCE.WEIGHTS.STEPS": 2, "EVIDENCE.WEIGHTS.MET_LOSS": 0.0}
+
+Call = Callable[[], dict[str, Any]]
+
+
+class Contestant(NamedTuple):
+    """
+    Attributes:
+        prepare: from a BGR image and its evidence, to the call that is timed.
+    """
+
+    name: str
+    precision: str
+    prepare: Callable[[np.ndarray, Evidence], Call]
+
+
+def contestants(predictor: EvidencePredictor) -> Iterator[Contestant]:
+    """All of them have the weights of `predictor`. Float32 stands beside any lower precision."""
+    cfg, model, default = predictor.cfg, predictor.model, predictor.conditioned.method
+    stock = _stock_predictor(cfg, model)
+    yield Contestant(STOCK, "exact", lambda image, _: partial(stock, image))
+
+    def ours(name: str, precision: str, method: str, model: EvidenceModel = model) -> Contestant:
+        settings = {"EVIDENCE.PRECISION": precision, **(_TWO_STEPS if name == TWO_STEPS else {})}
+        conditioned = ConditionedModel(overridden(cfg, settings), model, method)
+        prepare = _on_encoded if name == ENCODED else _from_image
+        return Contestant(name, precision, partial(prepare, predictor, conditioned))
+
+    usable = usable_methods(model)
+    if "weights" in usable:
+        yield Contestant(NAIVE, "exact", _naive(predictor))
+    yield ours(default_name(predictor), "exact", default)
+    for precision in dict.fromkeys(["float32", predictor.conditioned.precision]):
+        for method in dict.fromkeys([PLAIN, *usable, default]):
+            if method == "weights":
+                yield ours(TWO_STEPS, precision, method)
+            if method != "weights" or method == default:
+                yield ours(
+                    default_name(predictor) if method == default else method, precision, method
+                )
+        if default != PLAIN:
+            yield ours(ENCODED, precision, default)
+        if type(stock.model) is not type(model.network) and "posterior" in usable:
+            adapted = adapt(stock.model)
+            adapted.configure_classes(model.classes)
+            yield ours("posterior, on the stock model", precision, "posterior", adapted)
+
+
+def default_name(predictor: EvidencePredictor) -> str:
+    method = predictor.conditioned.method
+    return method if method == PLAIN else f"{method} (default)"
+
+
+def _stock_predictor(cfg: CfgNode, model: EvidenceModel) -> DefaultPredictor:
+    """On Detectron2's own architecture, where ours extends one."""
+    name = cfg.MODEL.META_ARCHITECTURE
+    settings = {
+        "MODEL.META_ARCHITECTURE": _STOCK_ARCHITECTURES.get(name, name),
+        "MODEL.WEIGHTS": "",
+    }
+    stock = DefaultPredictor(without_crop(overridden(cfg, settings)))
+    own = model.network.state_dict()
+    stock.model.load_state_dict({key: own[key] for key in stock.model.state_dict()})
+    return stock
+
+
+def _from_image(
+    predictor: EvidencePredictor, model: ConditionedModel, image: np.ndarray, evidence: Evidence
+) -> Call:
+    return lambda: model.predict(model.encode(predictor.inputs(image)), evidence)
+
+
+def _on_encoded(
+    predictor: EvidencePredictor, model: ConditionedModel, image: np.ndarray, evidence: Evidence
+) -> Call:
+    encoded = model.encode(predictor.inputs(image))
+    model.predict(encoded, None)
+    return partial(model.predict, encoded, evidence)
+
+
+def _naive(predictor: EvidencePredictor) -> Callable[[np.ndarray, Evidence], Call]:
+    cfg, model = overridden(predictor.cfg, _TWO_STEPS), predictor.model
+    condition = partial(
+        naive_conditioning,
+        options=cfg.EVIDENCE.WEIGHTS,
+        parameters=WeightsMethod(cfg, model).parameter_names,
+    )
+    return lambda image, evidence: lambda: condition(model, predictor.inputs(image), evidence)

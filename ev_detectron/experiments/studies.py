@@ -1,0 +1,101 @@
+"""The rows of a comparison: methods, their variants, other models, and the paper's studies."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from detectron2.config import CfgNode
+
+from ..conditioning import ConditionedModel
+from ..conditioning.method import resolve_method
+from ..errors import InputError
+from ..evaluation import EvaluationSet, Trial, check_classes
+from ..evaluation.false_evidence import swapped_evidence, with_missing_tags, with_wrong_tags
+from ..evaluation.single_tags import SingleTags
+from ..evidence import Evidence
+from ..loading.config_files import with_conditioning_settings
+from ..modeling import EvidenceModel
+from .compare import BASELINES
+from .evidence_kinds import evidence_kinds
+
+
+class Study:
+    """Builds the trials of one comparison. Add rows first, and then studies of those rows.
+
+    The first of `methods` is the subject: the control, variants and sweeps start from it.
+    """
+
+    def __init__(
+        self, cfg: CfgNode, model: EvidenceModel, data: EvaluationSet, methods: Sequence[str]
+    ) -> None:
+        self._cfg, self._model, self._data = cfg, model, data
+        names = list(dict.fromkeys([*BASELINES, *(resolve_method(one, model) for one in methods)]))
+        self._subject = names[min(len(BASELINES), len(names) - 1)]
+        # Where there is nothing to prune, that baseline is plain inference.
+        stand_ins = {} if model.belief_sets else {"prune": "none"}
+        self.trials = [self._trial(n, {"EVIDENCE.METHOD": stand_ins.get(n, n)}) for n in names]
+        self.single_tags: SingleTags | None = None
+        self._methods = list(self.trials)
+
+    def add_variant(self, name: str, settings: Mapping[str, Any]) -> None:
+        self._add(self._trial(name, settings))
+        self._methods.append(self.trials[-1])
+
+    def add_model(self, name: str, cfg: CfgNode, model: EvidenceModel) -> None:
+        """A row for another trained model, with its own method."""
+        if model.task != self._model.task:
+            raise InputError(
+                f"The baseline '{name}' predicts {model.task}, not {self._model.task}."
+            )
+        check_classes(model, self._data.name)
+        self._add(Trial(name, cfg, ConditionedModel(cfg, model)))
+
+    def add_control(self) -> None:
+        if len(self._data.labelled) > 1:
+            trial = self._trial(f"control: {self._subject}, another image's evidence", {})
+            self._add(replace(trial, evidence=swapped_evidence(self._data.labelled)))
+
+    def add_wrong_tags(self, count: int) -> None:
+        evidence = with_wrong_tags(self._data.labelled, self._model.classes, count)
+        self._repeat(f"{count} wrong tag{'s' * (count != 1)}", evidence)
+
+    def add_missing_tags(self, count: int) -> None:
+        for ruled_out, claim in ((True, "rest ruled out"), (False, "rest unknown")):
+            evidence = with_missing_tags(
+                self._data.labelled, self._model.classes, count, ruled_out=ruled_out
+            )
+            self._repeat(f"{count} missing tag{'s' * (count != 1)}, {claim}", evidence)
+
+    def add_evidence_kinds(self) -> None:
+        """The subject and pruning, with each kind of true evidence alone."""
+        for kind in evidence_kinds(self._data):
+            for method in (row for row in self._methods if row.name in ("prune", self._subject)):
+                trial = Trial(method.name, method.cfg, method.conditioned, kind.evidence, kind.name)
+                self._add(replace(trial, as_tags=kind.as_tags))
+
+    def add_single_tags(self) -> None:
+        subject = self._trial("", {})
+        self.single_tags = SingleTags(subject.cfg, subject.conditioned, self._data)
+
+    def add_sweep(self, key: str, values: Sequence[float], fixed: Mapping[str, Any]) -> None:
+        others = "".join(f", {name} {value}" for name, value in fixed.items())
+        study = f"{key}{others}".replace("EVIDENCE.", "")
+        for value in values:
+            trial = self._trial(f"{self._subject} at {value:g}", {**fixed, key: value})
+            self._add(replace(trial, study=study, sweep=(key, value)))
+
+    def _trial(self, name: str, settings: Mapping[str, Any]) -> Trial:
+        cfg = with_conditioning_settings(self._cfg, {"EVIDENCE.METHOD": self._subject, **settings})
+        return Trial(name, cfg, ConditionedModel(cfg, self._model))
+
+    def _repeat(self, study: str, evidence: Mapping[Any, Evidence]) -> None:
+        """Run the methods, variants and other models that read evidence again, with this."""
+        others = [t for t in self.trials if t.conditioned.model is not self._model and not t.study]
+        for trial in (*self._methods, *others):
+            if trial.conditioned.method != "none":
+                self._add(Trial(trial.name, trial.cfg, trial.conditioned, evidence, study))
+
+    def _add(self, trial: Trial) -> None:
+        if any((trial.study, trial.name) == (other.study, other.name) for other in self.trials):
+            raise InputError(f"Two rows are both '{' '.join([trial.study, trial.name]).strip()}'.")
+        self.trials.append(trial)

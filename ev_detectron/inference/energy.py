@@ -1,0 +1,38 @@
+"""The energy of a conditioned model's plain predictions."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from detectron2.utils import comm
+from torch import nn
+
+from ..conditioning import ConditionedModel
+from ..consistency import ConsistencyEnergy
+from ..consistency.energy import Calibration
+from ..modeling import DomainModel
+from ..runtime import Activations
+
+
+class WithEnergy(nn.Module):
+    """Adds the keys of `ConsistencyEnergy` to each output. They are of the plain prediction."""
+
+    def __init__(self, conditioned: ConditionedModel, energy: ConsistencyEnergy) -> None:
+        super().__init__()
+        self.conditioned, self.energy = conditioned, energy
+
+    def forward(self, batched_inputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return [
+            self.conditioned.predict(plain, inputs.get("evidence")) | self.of(plain)
+            for inputs, plain in self.conditioned.encode_all(batched_inputs)
+        ]
+
+    def of(self, plain: Activations) -> dict[str, Any]:
+        model = self.conditioned.model
+        assert isinstance(model, DomainModel)
+        with self.conditioned.inference():
+            return self.energy({d: model.predicted(plain, d) for d in self.energy.domains})[0]
+
+    def calibrate(self, dataset: str, batches: Iterable[list[dict[str, Any]]]) -> Calibration:
+        """Every process takes a share of the images, and gets the same result."""
+        own = [self.of(self.conditioned.encode(one))["inconsistency"] for (one,) in batches]
+        return Calibration.fit(dataset, [one for part in comm.all_gather(own) for one in part])

@@ -1,0 +1,121 @@
+"""Predicting one image at a time."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from detectron2.config import CfgNode
+
+from ..conditioning import ConditionedModel
+from ..conditioning.doubt import Doubt, doubt
+from ..config import with_evidence_keys
+from ..consistency.configured import build_energy
+from ..consistency.energy import Calibration
+from ..data import TestMapper
+from ..errors import InputError
+from ..evidence import Evidence, read_claims
+from ..loading.config_files import load_config
+from ..loading.models import load_model
+from ..runtime import Activations
+from .energy import WithEnergy
+
+
+class EvidencePredictor:
+    """Detectron2's `DefaultPredictor`, with evidence.
+
+    predictor = EvidencePredictor.from_model("detr-coco")
+    outputs = predictor(bgr_image, Evidence(captions=["a dog on a sofa"]))
+    """
+
+    def __init__(self, cfg: CfgNode) -> None:
+        """
+        Args:
+            cfg: one of ours, or a stock config that `DefaultPredictor` takes.
+        """
+        self.cfg = with_evidence_keys(cfg)
+        if cfg.INPUT.FORMAT not in ("BGR", "RGB"):
+            raise InputError(f"INPUT.FORMAT must be BGR or RGB, not '{cfg.INPUT.FORMAT}'.")
+        self.model = load_model(self.cfg)
+        self.conditioned = ConditionedModel(self.cfg, self.model)
+        self.mapper = TestMapper(self.cfg)
+
+    @classmethod
+    def from_model(
+        cls, name: str, *, method: str | None = None, opts: Sequence[Any] = ()
+    ) -> "EvidencePredictor":
+        """A ready or model-zoo model, with its default method unless `method` names another."""
+        chosen = ["EVIDENCE.METHOD", method] if method else []
+        return cls(load_config(model=name, opts=[*opts, *chosen]))
+
+    @property
+    def class_names(self) -> list[str]:
+        return list(self.model.classes.names)
+
+    def encode(self, image: np.ndarray) -> Activations:
+        """Prepare an (H, W, 3) BGR image, so that calls with different evidence share its trunk."""
+        return self.conditioned.encode(self.inputs(image))
+
+    def inputs(self, image: np.ndarray) -> dict[str, Any]:
+        """The dict that the model takes for a BGR image."""
+        if not isinstance(image, np.ndarray) or image.shape[2:] != (3,) or not image.size:
+            found = (
+                f"shape {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
+            )
+            raise InputError(f"The image must be an (H, W, 3) BGR array, and this has {found}.")
+        if self.cfg.INPUT.FORMAT == "RGB":
+            image = image[:, :, ::-1]
+        return self.mapper.from_array(np.ascontiguousarray(image))
+
+    def __call__(
+        self,
+        image: np.ndarray | Activations,
+        evidence: Evidence | Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """
+        Args:
+            image: a BGR array with values from 0 to 255, or what `encode` made of one.
+
+        Returns:
+            Detectron2's output dict, plus "conditioning": "conditioned", "no_evidence", "unused"
+            (the method has no use for this evidence) or "fallback" (a step was not finite).
+            Its "readings" say which words were read as which class.
+        """
+        if isinstance(image, Activations):
+            return self.conditioned.predict(image, evidence)
+        return self.conditioned([{**self.inputs(image), "evidence": evidence}])[0]
+
+    def _encoded(self, image: np.ndarray | Activations) -> Activations:
+        if not isinstance(image, Activations):
+            return self.encode(image)
+        self.conditioned.check_encoded(image)
+        return image
+
+    def doubt(
+        self, image: np.ndarray | Activations, evidence: Evidence | Mapping[str, Any]
+    ) -> Doubt | None:
+        """How little the model believes `evidence`. None if that names none of its classes."""
+        if not (claims := read_claims(Evidence.parse(evidence), self.model.classes)):
+            return None
+        encoded = self._encoded(image)
+        with self.conditioned.inference():
+            return doubt(self.cfg, self.model, encoded, claims)
+
+    @cached_property
+    def _with_energy(self) -> WithEnergy:
+        return WithEnergy(self.conditioned, build_energy(self.cfg, self.model))
+
+    @property
+    def calibration(self) -> Calibration:
+        """The energy's mu and sigma. Raises `InputError` for a model that has no energy."""
+        return self._with_energy.energy.require_calibration()
+
+    def energy(self, image: np.ndarray | Activations) -> dict[str, Any]:
+        """How far the plain outputs contradict each other.
+
+        Returns:
+            "energy", in standard deviations above the calibration's mean; "energy_map", a coarse
+            map of the whole image with that mean; and each path's raw "inconsistency".
+        """
+        self._with_energy.energy.require_calibration()
+        return self._with_energy.of(self._encoded(image))

@@ -1,0 +1,1 @@
+"""Opening the label folders of earlier releases."""

@@ -1,0 +1,103 @@
+"""Reading the records of release 0.1.0, which are of version 1.
+
+In place of the setup, they hold a digest of it. In place of the photo's digest and its evidence,
+they hold one "key": a digest of the file's size and time, and of the evidence.
+"""
+
+import json
+import re
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from detectron2.config import get_cfg
+from detectron2.projects.deeplab import add_deeplab_config
+from PIL import Image
+
+from ...data.files.images import open_image
+from ...inference import EvidencePredictor
+from ...outputs.pictures import first_panel, panel_photo
+from ..collection import Job
+from ..exports import PREDICTIONS
+from ..setups import METHOD, PRECISION, Setup, default_settings, settings_of
+from ..store import SUMMARY, Record, Store, digest
+from .release_0_1_0 import DEFAULTS, READY_SETUPS
+
+_VERSION = "0.1.0"
+# An edge is a step of so many grey levels. Between unrelated photos, half of them keep their sign.
+_EDGE, _SHARED_EDGES = 12, 0.75
+
+
+def released_setup(found: str, predictor: EvidencePredictor, now: Setup, store: Store) -> Setup:
+    """The setup whose digest is `found`. Its `model` or `task` is empty if it cannot be told.
+
+    Args:
+        now: the predictor's setup.
+    """
+    add_deeplab_config(stock := get_cfg())
+    defaults, settings = default_settings(), settings_of(predictor.cfg)
+    new_keys = defaults.keys() - settings_of(stock).keys() - DEFAULTS.keys()
+    settings = {key: value for key, value in settings.items() if key not in new_keys}
+    unset = {
+        key: value for key, value in DEFAULTS.items() if settings.get(key) == defaults.get(key)
+    }
+    classes, provenance = (now.class_names, now.category_ids), predictor.model.provenance
+    for values, precision, device in product(
+        ({**settings, **unset}, settings), ("bfloat16", "float32", "exact"), ("cpu", "cuda", "mps")
+    ):
+        tried = {**values, METHOD: now.method, PRECISION: precision}
+        if digest([tried, now.weights, classes, provenance, device]) == found:
+            chosen = [key for key in now.chosen if key in tried]
+            return replace(now, version=_VERSION, device=device, settings=tried, chosen=chosen)
+
+    unknown = ("", now.method, "unknown precision", "an unknown device")
+    model, method, precision, device = READY_SETUPS.get(found[:16], unknown)
+    task, (names, ids) = now.task if model == now.model else "", classes
+    if not task and (path := store.folder / PREDICTIONS).is_file():
+        store.check_free([PREDICTIONS], store.files(SUMMARY))
+        written = json.loads(path.read_bytes())
+        method, categories = written["info"]["method"], written.get("categories", [])
+        names, ids = [item["name"] for item in categories], [item["id"] for item in categories]
+        # The exports treat all other tasks alike.
+        task = "instances" if "categories" in written else "caption"
+    settings = {METHOD: method, PRECISION: precision}
+    return Setup(_VERSION, model, "", "", device, task, names, ids, settings, [])
+
+
+def is_result_of(job: Job, record: Record, content: Any, card: dict, folder: Path) -> bool:
+    """Whether a record of version 1 is for this photo and evidence. Reads the photo.
+
+    The key misses a photo that was turned, and rejects one that was copied. So the picture that was
+    drawn on the photo decides where there is one, and the report's `card` stands for the evidence.
+    """
+    stat, photo = job.image.path.stat(), open_image(job.image.path)
+    same_key = digest([(stat.st_size, stat.st_mtime_ns), job.evidence.to_dict()]) == record["key"]
+    if photo.size != (content["image"]["width"], content["image"]["height"]):
+        return False
+    if not same_key and card.get("evidence") != job.lines:
+        return False
+    try:
+        with Image.open(folder / content["review"]["picture"]) as picture:
+            preview = panel_photo(photo)
+            return _shares_edges(preview, first_panel(picture, *preview.shape[:2]))
+    except (KeyError, OSError):
+        return same_key
+
+
+def _shares_edges(photo: np.ndarray, drawn: np.ndarray) -> bool:
+    """Whether one RGB image is the other with boxes, text and translucent masks on it."""
+    steps = []
+    for grey in (photo.mean(axis=2), drawn.mean(axis=2)):
+        steps.append(np.concatenate([grey[4:] - grey[:-4], grey[:, 4:] - grey[:, :-4]], axis=None))
+    edges = abs(steps[0]) > _EDGE
+    return not edges.any() or (steps[0] * steps[1] > 0)[edges].mean() > _SHARED_EDGES
+
+
+def cards_of(folder: Path) -> dict[str, dict[str, Any]]:
+    """By image name, the cards of the report that is in `folder`, if one is."""
+    report = folder / "report.html"
+    page = report.read_bytes() if report.is_file() else b""
+    data = re.search(rb'<script type="application/json" id="data">(.*?)</script>', page)
+    return {card["name"]: card for card in json.loads(data[1])["cards"]} if data else {}

@@ -1,0 +1,152 @@
+"""Any other model, of which only the outputs can be seen."""
+
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import torch
+from detectron2.structures import Boxes, Instances
+from torch import Tensor
+
+from ...errors import InputError
+from ...evidence import ClassNames
+from ...runtime import Stage
+from ...runtime.parameters import eval_mode
+from ..protocol import RULED_OUT, BeliefSet
+from ..stages.instances import as_shares, copy_instances, with_boxes
+from ..stages.label_maps import LEAST_PROBABILITY, as_class_logits, in_form_of
+from ..stages.views import View, mean_over_views
+from .base import StockModel
+
+_USUAL_SCORE_THRESHOLD = 0.05
+
+
+class OpaqueModel(StockModel):
+    """Evidence rescores the returned `instances` and `sem_seg`. Other outputs pass unchanged.
+
+    Its stages take one image at a time, and its number of classes is that of their names.
+
+    Attributes:
+        map_channels: those of its `sem_seg`, or 0 if it has none. None until `find_task` has run.
+    """
+
+    def __init__(self, network: Any) -> None:
+        super().__init__(network, num_classes=0)
+        self.latent_features, self.belief_sets = [], []
+        self.map_channels: int | None = None
+        thresholds = (getattr(module, "test_score_thresh", None) for module in network.modules())
+        self._threshold = next(filter(None, thresholds), _USUAL_SCORE_THRESHOLD)
+
+    def find_task(self) -> None:
+        """Commands need to know what the model returns before they read any data."""
+        with eval_mode(self), torch.no_grad():
+            output = self._run([{"image": torch.zeros(3, 256, 256), "height": 256, "width": 256}])
+        self.task = "instances" if "instances" in output else "sem_seg"
+        self.map_channels = len(output.get("sem_seg", ()))
+
+    def set_classes(self, classes: ClassNames, source: str) -> None:
+        self._object_classes = range(len(classes))
+        # It may return a label map, but "0" may also be a kind of object.
+        background = [name for name in self.background_names if name != "0"]
+        if len(classes) == 1 and (self.task == "sem_seg" or self.map_channels is None):
+            # The pixels that a one-class map leaves out need a class too.
+            classes, self._object_classes = ClassNames(["background", *classes.names]), range(1, 2)
+            background = ["background"]
+        self.num_classes = len(classes)
+        object_columns = {index: column for column, index in enumerate(self._object_classes)}
+        self.belief_sets = [
+            BeliefSet("box_logits", object_columns, sigmoid=True, boxes="region_boxes", nms_iou=1),
+            BeliefSet("logits", {index: index for index in range(len(classes))}, dense=True),
+        ]
+        super().set_classes(replace(classes, background_names=background), source)
+
+    def stages(self) -> list[Stage]:
+        found = ["own_box_logits", "region_boxes", "own_logits"]
+        return [
+            Stage(["inputs"], "returned", self._run_views, [self.stock]),
+            Stage(["returned"], found, self._beliefs),
+            Stage(["own_box_logits"], "box_logits", lambda logits: logits),
+            Stage(["own_logits"], "logits", lambda logits: logits),
+            Stage(["returned", "own_box_logits", "box_logits"], "boxes", self._rescored),
+            Stage(["boxes"], "detections", lambda boxes: boxes),
+            Stage(["logits"], "scores", lambda logits: [{"sem_seg": logits[0]}]),
+            Stage(["returned", "boxes", "own_logits", "logits"], "outputs", _outputs),
+        ]
+
+    def _run_views(self, inputs: list[dict]) -> dict[str, Any]:
+        if not any(view.suffix for view in self.views):
+            return self._run(inputs)
+        (record,) = inputs
+        height, width = record["image"].shape[-2:]
+        size = {"height": record.get("height", height), "width": record.get("width", width)}
+
+        def run(view: View) -> dict[str, Any]:
+            return self._run([{**record, **size, "image": view.of(record["image"])}])
+
+        # The first view is not flipped, and gives any other outputs.
+        first = run(self.views[0])
+        maps = chain([first["sem_seg"]], (run(view)["sem_seg"] for view in self.views[1:]))
+        return {**first, "sem_seg": mean_over_views(self.views, maps, list(size.values()))}
+
+    def _run(self, inputs: list[dict]) -> dict[str, Any]:
+        returned = self.stock(inputs)
+        output = returned[0] if isinstance(returned, list | tuple) and returned else None
+        if not isinstance(output, dict) or not output.keys() & {"instances", "sem_seg"}:
+            raise InputError(
+                f"{type(self.stock).__name__} must return a dict for each image, with 'instances' "
+                "or 'sem_seg'."
+            )
+        if (instances := output.get("instances")) is None:
+            return output
+        if not (instances.has("scores") and instances.has("pred_classes")):
+            raise InputError("The model's 'instances' need 'scores' and 'pred_classes'.")
+        return {**output, "instances": with_boxes(instances)}
+
+    def _beliefs(self, output: dict[str, Any]) -> dict[str, Tensor | None]:
+        found: dict[str, Tensor | None] = dict.fromkeys(["own_box_logits", "region_boxes"])
+        instances, sem_seg = output.get("instances"), output.get("sem_seg")
+        if instances is not None:
+            found["own_box_logits"] = self._box_logits(instances)
+            if type(boxes := instances.get_fields().get("pred_boxes")) is Boxes:
+                found["region_boxes"] = as_shares(boxes.tensor, instances.image_size)
+            # Beside instances, a label map may have classes of its own.
+            if sem_seg is None or len(sem_seg) != len(self._object_classes) or len(sem_seg) == 1:
+                return {**found, "own_logits": None}
+        sem_seg = output["sem_seg"]
+        if sem_seg.dim() != 3 or max(len(sem_seg), 2) != self.num_classes:
+            raise self._miscounted(f"a 'sem_seg' of shape {tuple(sem_seg.shape)}")
+        return {**found, "own_logits": as_class_logits(sem_seg)[None]}
+
+    def _box_logits(self, instances: Instances) -> Tensor:
+        classes, scores = instances.pred_classes.long(), instances.scores.float()
+        if (classes >= len(self._object_classes)).any():
+            raise self._miscounted(f"the class index {int(classes.max())}")
+        logits = scores.new_full((len(scores), len(self._object_classes)), RULED_OUT)
+        return logits.scatter(1, classes[:, None], scores.logit(eps=LEAST_PROBABILITY)[:, None])
+
+    def _miscounted(self, returned: str) -> InputError:
+        return InputError(
+            f"{len(self._object_classes)} classes are named, but the model returns {returned}."
+        )
+
+    def _rescored(self, output: dict[str, Any], plain: Tensor | None, logits: Tensor) -> list[dict]:
+        if plain is None:
+            return [{}]
+        if logits is plain:
+            return [{"instances": output["instances"]}]
+        instances = copy_instances(output["instances"])
+        column = instances.pred_classes.long()[:, None]
+        before, after = (values.gather(1, column)[:, 0] for values in (plain, logits))
+        instances.scores = torch.where(after == before, instances.scores, after.sigmoid())
+        order = instances.scores.argsort(descending=True, stable=True)
+        kept = (after >= before) | (instances.scores > self._threshold)
+        return [{"instances": instances[order[kept[order]]]}]
+
+
+def _outputs(
+    returned: dict[str, Any], boxes: list[dict], plain: Tensor, logits: Tensor
+) -> list[dict]:
+    output = returned | boxes[0]
+    if logits is not plain:
+        output["sem_seg"] = in_form_of(returned["sem_seg"], logits[0])
+    return [output]

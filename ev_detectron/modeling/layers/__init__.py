@@ -1,0 +1,1 @@
+"""Networks and losses that the architectures are built from."""

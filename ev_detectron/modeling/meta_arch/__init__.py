@@ -1,0 +1,1 @@
+"""The architectures that train evidence heads and consistency."""

@@ -1,0 +1,142 @@
+"""Networks from an image to dense domains, such as depth and normals."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone
+from torch import Tensor
+
+from ...domains import Maps, get_domain
+from ...errors import require
+from ...evidence import ClassNames
+from ...runtime import Activations, Stage
+from ..domain_model import DomainModel
+from ..heads import EvidenceHeads
+from ..layers.dense_heads import DenseHeads, build_dense_heads
+from ..layers.unet import resized
+from ..protocol import BeliefSet, configured_classes
+from ..stages.backbone import backbone_stages, common_stride, normalized_batch
+
+
+@META_ARCH_REGISTRY.register()
+class DenseModel(DomainModel):
+    """UNets, or heads on a backbone. If "sem_seg" is among its domains, that takes evidence."""
+
+    task = "dense"
+    pixel_mean: Tensor
+    pixel_std: Tensor
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        backbone: Backbone | None,
+        dense_heads: DenseHeads,
+        pixel_mean: Sequence[float],
+        pixel_std: Sequence[float],
+        num_classes: int = 0,
+        class_names: Sequence[str] | ClassNames = (),
+        input_format: str | None = None,
+        training_cfg: CfgNode | None = None,
+    ) -> None:
+        super().__init__()
+        self.backbone, self.dense_heads, self.input_format = backbone, dense_heads, input_format
+        self.register_buffer("pixel_mean", torch.tensor(pixel_mean).view(-1, 1, 1), False)
+        self.register_buffer("pixel_std", torch.tensor(pixel_std).view(-1, 1, 1), False)
+        self.has_classes = num_classes > 0
+        self.init_evidence(num_classes, EvidenceHeads({}), class_names)
+        self.belief_sets, self.latent_features = [], dense_heads.in_features
+        if "sem_seg" in dense_heads.domains:
+            columns = {index: index for index in range(num_classes)}
+            self.belief_sets = [BeliefSet("dense_sem_seg", columns, dense=True)]
+            self.classifiers = list(dense_heads.decoders["sem_seg"].children())[-1:]
+        self._divisibility = common_stride(backbone) if backbone else 1
+        self.configure_training(training_cfg)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        options = cfg.MODEL.DENSE
+        demands = {
+            "MODEL.DENSE.DOMAINS, such as [depth, normals]": options.DOMAINS,
+            "MODEL.DENSE.NUM_CLASSES to be 0 or more": options.NUM_CLASSES >= 0,
+            "EVIDENCE.HEADS to be empty": not cfg.EVIDENCE.HEADS,
+        }
+        require("DenseModel needs ", demands)
+        backbone = build_backbone(cfg) if options.NETWORK == "heads" else None
+        features = backbone.output_shape() if backbone else {}
+        return {
+            "backbone": backbone,
+            "dense_heads": build_dense_heads(cfg, features, options.NUM_CLASSES),
+            "pixel_mean": cfg.MODEL.PIXEL_MEAN,
+            "pixel_std": cfg.MODEL.PIXEL_STD,
+            "num_classes": options.NUM_CLASSES,
+            "class_names": configured_classes(cfg),
+            "input_format": cfg.INPUT.FORMAT,
+            "training_cfg": cfg,
+        }
+
+    def forward(
+        self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
+    ) -> Any:
+        """
+        Args:
+            batched_inputs: dicts with "image", (C, H, W), and optionally the output's "height" and
+                "width". In training each has "domains": the `Maps` that it has labels for.
+            known: see `activations`.
+
+        Returns:
+            In training, `loss_<domain>` for each domain. Otherwise, for each image, each domain's
+            (channels, height, width) values. "sem_seg" holds logits, as in Detectron2.
+        """
+        if self.training:
+            return self.training_losses(batched_inputs, known)
+        return self.activations([self.plain_inputs(one) for one in batched_inputs])["outputs"]
+
+    def losses(self, values: Activations) -> dict[str, Tensor]:
+        # DistributedDataParallel needs a gradient for every trained layer of the backbone.
+        unread = set(self.backbone.output_shape() if self.backbone else ())
+        maps = [values[name] for name in sorted(unread - set(self.latent_features))]
+        reached = sum(0 * one.sum() for one in maps if one.requires_grad)
+        return {name: loss + reached for name, loss in self.dense_losses(values).items()}
+
+    def stages(self) -> list[Stage]:
+        logits = [f"dense_{name}" for name in self.dense_heads.domains]
+        return [
+            Stage(
+                ["inputs"],
+                "images",
+                partial(normalized_batch, self, divisibility=self._divisibility),
+            ),
+            Stage(["images"], "pixels", lambda images: images.tensor),
+            *(backbone_stages(self.backbone, "pixels") if self.backbone else []),
+            *self.domain_stages(),
+            Stage(["frame", *logits], "scores", self._unpadded),
+            Stage(["inputs", "scores"], "outputs", _at_output_size),
+        ]
+
+    def _unpadded(self, frame: Maps, *logits: Tensor) -> list[dict]:
+        """For each image, each domain's logits on the grid."""
+        sizes = torch.stack([frame.valid[:, 0, :, 0].sum(1), frame.valid[:, 0, 0].sum(1)], dim=1)
+        by_domain = dict(zip(self.dense_heads.domains, logits, strict=True))
+        return [
+            {name: batch[row, :, :height, :width] for name, batch in by_domain.items()}
+            for row, (height, width) in enumerate(sizes.tolist())
+        ]
+
+
+def values_at(domain: str, logits: Tensor, height: int, width: int) -> Tensor:
+    """One image's output for `domain`, from its logits on the grid."""
+    logits = resized(logits[None], (height, width))
+    return (logits if domain == "sem_seg" else get_domain(domain).activate(logits))[0]
+
+
+def _at_output_size(inputs: list[dict], scores: list[dict]) -> list[dict]:
+    outputs = []
+    for one, logits in zip(inputs, scores, strict=True):
+        height, width = one["image"].shape[1:]
+        size = one.get("height", height), one.get("width", width)
+        outputs.append({name: values_at(name, own, *size) for name, own in logits.items()})
+    return outputs

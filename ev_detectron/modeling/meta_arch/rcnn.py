@@ -1,0 +1,248 @@
+"""Mask R-CNN with evidence heads."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import META_ARCH_REGISTRY, Backbone, GeneralizedRCNN, StandardROIHeads
+from detectron2.structures import Boxes, ImageList, Instances, PolygonMasks
+from detectron2.utils.events import get_event_storage
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ...domains import Maps
+from ...errors import InputError
+from ...evidence import ClassNames
+from ...runtime import Activations, Stage
+from ...runtime.parameters import eval_mode
+from ..domain_model import DomainModel
+from ..heads import EvidenceHeads, build_evidence_heads
+from ..layers.dense_heads import DenseHeads, build_dense_heads
+from ..layers.fusion import EvidenceFusion, build_fusion
+from ..protocol import configured_classes
+from ..stages.backbone import backbone_stages
+from ..stages.grid import choose_grid, pool_grid
+from ..stages.instances import at_output_size
+from ..stages.pasted_masks import paste_on_grid
+from ..stages.roi import roi_stages
+
+# Presence of a class in an image that has no proposal at all.
+_NO_REGION_LOG_ODDS = -20.0
+# Weaker detections take no part in the energy. Their outlines would drown the others'.
+_LEAST_COMPARED_SCORE = 0.3
+
+
+@META_ARCH_REGISTRY.register()
+class EvidenceRCNN(GeneralizedRCNN, DomainModel):
+    """`GeneralizedRCNN` plus `evidence_heads`. All other keys and plain inference are stock."""
+
+    # Inherited from Detectron2, which has no type information.
+    backbone: Backbone
+    proposal_generator: nn.Module
+    roi_heads: StandardROIHeads
+    vis_period: int
+    inference: Callable[..., list[dict]]
+    preprocess_image: Callable[..., ImageList]
+    visualize_training: Callable[..., None]
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        evidence_heads: EvidenceHeads,
+        class_names: Sequence[str] | ClassNames = (),
+        grid_feature: str = "p5",
+        grid_size: int = 14,
+        fusion: EvidenceFusion | None = None,
+        dense_heads: DenseHeads | None = None,
+        training_cfg: CfgNode | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            class_names: what tags call the classes. A checkpoint or data set may set them later.
+            grid_feature, grid_size: the map behind the heads' "grid" input, and its pooled size.
+            fusion: joins evidence to the backbone's outputs, for the multi-modal baseline.
+            dense_heads: second outputs, such as depth or edges, for consistency and the energy.
+            training_cfg: see `configure_training`.
+            kwargs: `GeneralizedRCNN`'s arguments.
+        """
+        super().__init__(**kwargs)
+        self.latent_features = list(self.backbone.output_shape())
+        # By backbone output, the value that the detector reads for it.
+        self._fused = {name: f"fused_{name}" if fusion else name for name in self.latent_features}
+        roi = roi_stages(self.roi_heads, self._fused)
+        if roi is None or self.proposal_generator is None:
+            raise InputError(
+                "EvidenceRCNN needs an RPN, and Detectron2's standard, Res5 or cascade heads in "
+                f"MODEL.ROI_HEADS.NAME, not '{type(self.roi_heads).__name__}'."
+            )
+        self.init_evidence(self.roi_heads.num_classes, evidence_heads, class_names)
+        self.fusion = fusion
+        self.dense_heads = dense_heads or DenseHeads()
+        self._roi = roi
+        self.belief_sets, self.classifiers = [roi.beliefs()], roi.classifiers
+        self.own_domain = "masks" if self.roi_heads.mask_on else ""
+        self.grid_feature = grid_feature
+        self.grid_size = grid_size
+        self.configure_training(training_cfg)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        arguments = super().from_config(cfg)
+        maps = arguments["backbone"].output_shape()
+        grid_feature, grid_shape = choose_grid(cfg, maps, default="p5")
+        num_classes = cfg.MODEL.ROI_HEADS.NUM_CLASSES
+        head_inputs = {"grid": grid_shape, "presence": ShapeSpec(num_classes)}
+        return {
+            **arguments,
+            "evidence_heads": build_evidence_heads(cfg, head_inputs),
+            "class_names": configured_classes(cfg),
+            "grid_feature": grid_feature,
+            "grid_size": grid_shape.height,
+            "fusion": build_fusion(cfg, maps, num_classes),
+            "dense_heads": build_dense_heads(cfg, maps, num_classes),
+            "training_cfg": cfg,
+        }
+
+    def forward(
+        self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
+    ) -> Any:
+        """
+        Args:
+            batched_inputs: as for `GeneralizedRCNN`. In training, each dict has "instances",
+                "evidence" or both, and adds to the losses that it has labels for.
+            known: see `activations`.
+
+        Returns:
+            In training, the detector's losses, `loss_<name>` for each head, and the config's terms.
+            Otherwise the plain predictions: `ConditionedModel` is what applies evidence.
+        """
+        if self.training:
+            return self.training_losses(batched_inputs, known)
+        if self.fusion:
+            return self.activations([self.plain_inputs(one) for one in batched_inputs])["outputs"]
+        return self.inference(batched_inputs)
+
+    def losses(self, values: Activations) -> dict[str, Tensor]:
+        losses = {**self.head_losses(values), **self.dense_losses(values)}
+        if self.trains_primary_task():
+            losses.update(self._detector_losses(values))
+        return losses
+
+    def _detector_losses(self, values: Activations) -> dict[str, Tensor]:
+        inputs, images = values["inputs"], values["images"]
+        rows = [row for row, record in enumerate(inputs) if "instances" in record]
+        targets = [inputs[row]["instances"].to(self.device) for row in rows]
+        scale = 1.0
+        if not rows:
+            # Every process must report the same losses and reach every parameter.
+            rows, targets, scale = [0], [_no_objects(images.image_sizes[0]).to(self.device)], 0.0
+
+        features = {name: values[fused] for name, fused in self._fused.items()}
+        if len(rows) < len(inputs):
+            features = {name: feature[rows] for name, feature in features.items()}
+            images = ImageList(images.tensor[rows], [images.image_sizes[row] for row in rows])
+        proposals, losses = self.proposal_generator(images, features, targets)
+        # ROIAlign needs this dtype and layout, and would convert once for each pooler.
+        features = {name: feature.contiguous().float() for name, feature in features.items()}
+        losses.update(self.roi_heads(images, features, proposals, targets)[1])
+        if scale and self.vis_period > 0 and get_event_storage().iter % self.vis_period == 0:
+            self.visualize_training([inputs[row] for row in rows], proposals)
+        return {name: scale * loss for name, loss in losses.items()}
+
+    def stages(self) -> list[Stage]:
+        z = list(self._fused.values())
+        return [
+            Stage(["inputs"], "images", self.preprocess_image),
+            Stage(["images"], "pixels", lambda images: images.tensor),
+            *backbone_stages(self.backbone, "pixels"),
+            *(self.fusion.stages(self._fused, self.classes) if self.fusion else []),
+            Stage(["images", self.grid_feature], "grid", partial(pool_grid, size=self.grid_size)),
+            Stage(
+                ["images", *z],
+                "proposals",
+                self._propose,
+                [self.proposal_generator],
+                fixed=True,
+                heavy=True,
+            ),
+            *self._roi.stages(),
+            Stage(["proposals", "box_logits"], "presence", self._presence),
+            Stage(["inputs", "detections"], "outputs", at_output_size),
+            *self.domain_stages(),
+            Stage(["frame", "detections"], "predicted_masks", self._confident_masks),
+        ]
+
+    def predicted(self, values: Activations, domain: str) -> Maps:
+        if domain == "masks" and "domains" in values["inputs"][0]:
+            return self._masks_of_labelled_objects(values)
+        return super().predicted(values, domain)
+
+    def _confident_masks(self, frame: Maps, detections: list[dict]) -> Maps:
+        found = [one["instances"] for one in detections]
+        kept = [one[one.scores > _LEAST_COMPARED_SCORE] for one in found]
+        return paste_on_grid(
+            frame,
+            [one.pred_masks[:, 0].float() for one in kept],
+            [one.pred_boxes.tensor / self.dense_heads.stride for one in kept],
+            [F.one_hot(one.pred_classes, self.num_classes) * one.scores[:, None] for one in kept],
+        )
+
+    def _masks_of_labelled_objects(self, values: Activations) -> Maps:
+        """The heads' masks and class scores in the true boxes, so that each has a target."""
+        regions = []
+        for one, size in zip(values["inputs"], values["images"].image_sizes, strict=True):
+            truth = one.get("instances", _no_objects(size))
+            boxes, classes = truth.gt_boxes.to(self.device), truth.gt_classes.to(self.device)
+            regions.append(
+                Instances(size, proposal_boxes=boxes, pred_boxes=boxes, pred_classes=classes)
+            )
+        known = {name: values[name] for name in self._fused.values()}
+        known |= {"proposals": regions, "boxes": [{"instances": one} for one in regions]}
+        with eval_mode(self.roi_heads):
+            inferred = self.activations(values["inputs"], known)
+            class_logits = inferred["box_logits"]
+            masks = torch.cat([one["instances"].pred_masks for one in inferred["detections"]])
+        mask_logits = masks[:, 0].float().logit(eps=1e-6)
+        sigmoid = self.belief_sets[0].sigmoid
+        scores = (class_logits.sigmoid() if sigmoid else class_logits.softmax(dim=1))[:, :-1]
+        counts = [len(one) for one in regions]
+        with torch.autocast(masks.device.type, enabled=False):
+            pasted = paste_on_grid(
+                values["frame"],
+                mask_logits.sigmoid().split(counts),
+                [one.pred_boxes.tensor / self.dense_heads.stride for one in regions],
+                scores.split(counts),
+            )
+        return replace(pasted, logits=[mask_logits, class_logits])
+
+    def _propose(self, images: ImageList, *z: Tensor) -> list[Instances]:
+        # Heads train on the proposals that they will meet at test time, which need no labels.
+        with eval_mode(self.proposal_generator), torch.no_grad():
+            return self.proposal_generator(images, dict(zip(self._fused, z, strict=True)))[0]
+
+    def _presence(self, proposals: list[Instances], box_logits: Tensor) -> Tensor:
+        """(N, classes): each class's log-odds against the background, in its best region."""
+        background = box_logits[:, -1:]
+        if not self.training:
+            # It would collect every class's gradient, so that many absent tags would lower the
+            # present classes too. Training needs the true gradient, or the logits drift apart.
+            background = background.detach()
+        log_odds = box_logits[:, :-1] - background
+        by_image = log_odds.split([len(image) for image in proposals])
+        padded = (F.pad(one, (0, 0, 0, 1), value=_NO_REGION_LOG_ODDS) for one in by_image)
+        return torch.stack([one.amax(dim=0) for one in padded])
+
+
+def _no_objects(image_size: tuple[int, int]) -> Instances:
+    return Instances(
+        image_size,
+        gt_boxes=Boxes(torch.zeros(0, 4)),
+        gt_classes=torch.zeros(0, dtype=torch.int64),
+        gt_masks=PolygonMasks([]),
+    )

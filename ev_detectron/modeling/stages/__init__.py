@@ -1,0 +1,1 @@
+"""Parts of Detectron2's inference as stages, which architectures and adapters share."""

@@ -1,0 +1,176 @@
+"""Detectron2's R-CNN heads as stages, from "proposals" to "detections"."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from detectron2.modeling import StandardROIHeads
+from detectron2.modeling.roi_heads import CascadeROIHeads, FastRCNNOutputLayers, Res5ROIHeads
+from detectron2.modeling.roi_heads.fast_rcnn import fast_rcnn_inference
+from detectron2.structures import Instances
+from torch import Tensor, nn
+
+from ...runtime import Stage
+from ..protocol import BeliefSet
+from .instances import as_shares, copy_instances
+
+
+def behaves_as(module: nn.Module, stock: type, *methods: str) -> bool:
+    """Whether `module` is a `stock`, with those methods as Detectron2 wrote them."""
+    return isinstance(module, stock) and all(
+        getattr(type(module), name) is getattr(stock, name) and name not in vars(module)
+        for name in ("forward", *methods)
+    )
+
+
+class RoIStages:
+    """One box head, on pooled features (FPN) or on res5 (C4).
+
+    Attributes:
+        classifiers: the layers that give the class logits.
+    """
+
+    def __init__(self, heads: Any, features: Mapping[str, str]) -> None:
+        """
+        Args:
+            features: by backbone output, the value of the graph that the heads read for it.
+        """
+        self.heads, self._features = heads, features
+        self.classifiers = [predictor.cls_score for predictor in _predictors(heads)]
+        self._predictor = _predictors(heads)[-1]
+        # Detectron2's main branch can score each class by itself.
+        self._sigmoid = getattr(self._predictor, "use_sigmoid_ce", False)
+
+    def beliefs(self) -> BeliefSet:
+        columns = {index: index for index in range(self.heads.num_classes)}
+        beliefs = BeliefSet("box_logits", columns, sigmoid=self._sigmoid, boxes="region_boxes")
+        return beliefs._replace(nms_iou=self._predictor.test_nms_thresh)
+
+    def stages(self) -> list[Stage]:
+        mask_modules = [
+            child for name, child in self.heads.named_children() if not name.startswith("box_")
+        ]
+        z = list(self._features.values())
+        masks = Stage(["boxes", *z], "detections", self._masks, mask_modules, heavy=True)
+        return [*self._box_stages(), masks]
+
+    def _box_stages(self) -> list[Stage]:
+        heads, scored = self.heads, ["box_logits", "box_deltas"]
+        if isinstance(heads, Res5ROIHeads):
+            read, pooler, trunk = heads.in_features, heads.pooler, heads.res5
+
+            def describe(crops: Tensor) -> Tensor:
+                return trunk(crops).mean(dim=[2, 3])
+        else:
+            read, pooler, trunk = heads.box_in_features, heads.box_pooler, heads.box_head
+            describe = trunk
+
+        def crop(proposals: list[Instances], *maps: Tensor) -> Tensor:
+            return pooler([one.float() for one in maps], [one.proposal_boxes for one in proposals])
+
+        return [
+            Stage(
+                ["proposals", *(self._features[name] for name in read)],
+                "box_crops",
+                crop,
+                heavy=True,
+            ),
+            Stage(["box_crops"], "box_features", describe, [trunk], heavy=True),
+            Stage(["box_features"], scored, self._score, [self._predictor]),
+            Stage(["proposals", "box_deltas"], "region_boxes", self._locate),
+            Stage(["proposals", *scored], "boxes", self._select),
+        ]
+
+    def _score(self, box_features: Tensor) -> dict[str, Tensor]:
+        logits, deltas = self._predictor(box_features)
+        return {"box_logits": logits.float(), "box_deltas": deltas.float()}
+
+    def _locate(self, proposals: list[Instances], deltas: Tensor) -> Tensor:
+        boxes = torch.cat(self._predictor.predict_boxes((None, deltas), proposals))
+        return _clipped_shares(proposals, boxes)
+
+    def _select(self, proposals: list[Instances], logits: Tensor, deltas: Tensor) -> list[dict]:
+        instances, _ = self._predictor.inference((logits, deltas), proposals)
+        return [{"instances": one} for one in instances]
+
+    def _masks(self, boxes: list[dict], *z: Tensor) -> list[dict]:
+        """Masks are still relative to their boxes, and boxes to the resized image."""
+        features = dict(zip(self._features, z, strict=True))
+        instances = [copy_instances(one["instances"]) for one in boxes]
+        return [{"instances": i} for i in self.heads.forward_with_given_boxes(features, instances)]
+
+
+class _CascadeStages(RoIStages):
+    """The beliefs are the mean of those of the cascade's heads."""
+
+    def _box_stages(self) -> list[Stage]:
+        heads, scored = self.heads, ["mean_scores", "mean_logits", "last_boxes"]
+        read = [self._features[name] for name in heads.box_in_features]
+        return [
+            Stage(
+                ["proposals", *read],
+                scored,
+                self._refine,
+                [heads.box_head, heads.box_predictor],
+                heavy=True,
+            ),
+            Stage(["mean_logits"], "box_logits", lambda logits: logits),
+            Stage(["proposals", "last_boxes"], "region_boxes", _clipped_shares),
+            Stage(["proposals", *scored, "box_logits"], "boxes", self._select_refined),
+        ]
+
+    def _refine(self, proposals: list[Instances], *maps: Tensor) -> dict[str, Tensor]:
+        heads, sizes, scores = self.heads, [one.image_size for one in proposals], []
+        for index, predictor in enumerate(heads.box_predictor):
+            predictions = heads._run_stage(list(maps), proposals, index)
+            scores.append(torch.cat(predictor.predict_probs(predictions, proposals)))
+            boxes = predictor.predict_boxes(predictions, proposals)
+            # This clips in place, and the last head's boxes are clipped when they are selected.
+            proposals = heads._create_proposals_from_boxes([one.clone() for one in boxes], sizes)
+        mean = sum(scores[1:], scores[0]) * (1.0 / len(scores))
+        logits = mean.logit(eps=1e-7) if self._sigmoid else mean.clamp(min=1e-30).log()
+        return {
+            "mean_scores": mean,
+            "mean_logits": logits,
+            "last_boxes": torch.cat(boxes),
+        }
+
+    def _select_refined(
+        self, proposals: list[Instances], scores: Tensor, own: Tensor, boxes: Tensor, logits: Tensor
+    ) -> list[dict]:
+        # Going through the logits would cost plain inference its last bits.
+        if logits is not own:
+            scores = logits.sigmoid() if self._sigmoid else logits.softmax(dim=1)
+        last, counts = self._predictor, [len(one) for one in proposals]
+        instances, _ = fast_rcnn_inference(
+            boxes=boxes.clone().split(counts),
+            scores=scores.split(counts),
+            image_shapes=[one.image_size for one in proposals],
+            score_thresh=last.test_score_thresh,
+            nms_thresh=last.test_nms_thresh,
+            topk_per_image=last.test_topk_per_image,
+        )
+        return [{"instances": one} for one in instances]
+
+
+def _clipped_shares(proposals: list[Instances], boxes: Tensor) -> Tensor:
+    """Clipped to the image, as they are when NMS sees them."""
+    return as_shares(boxes, proposals[0].image_size).clamp(0, 1)
+
+
+def roi_stages(heads: Any, features: Mapping[str, str]) -> RoIStages | None:
+    """None for heads that infer in some other way than Detectron2's own."""
+    methods = ("inference", "predict_boxes", "predict_probs")
+    if not all(behaves_as(one, FastRCNNOutputLayers, *methods) for one in _predictors(heads)):
+        return None
+    if behaves_as(heads, CascadeROIHeads, "_forward_box"):
+        return _CascadeStages(heads, features)
+    plain = behaves_as(heads, StandardROIHeads, "_forward_box")
+    if plain or behaves_as(heads, Res5ROIHeads, "_shared_roi_transform"):
+        return RoIStages(heads, features)
+    return None
+
+
+def _predictors(heads: Any) -> Sequence[Any]:
+    predictor = getattr(heads, "box_predictor", None)
+    return list(predictor) if isinstance(predictor, nn.ModuleList) else [predictor]

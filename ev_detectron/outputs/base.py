@@ -1,0 +1,74 @@
+"""What `predict` needs in order to write, describe and draw a task's output."""
+
+import colorsys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from ..evidence import ClassNames
+
+# An annotation in COCO's result format, or whatever else a task keeps of one image's output.
+Result = dict[str, Any]
+
+
+class Change(NamedTuple):
+    """Something that the evidence did to a prediction.
+
+    Attributes:
+        verb: "added", "removed", "relabelled", or a milder one such as "raised".
+        classes: the names of those that it concerns.
+        text: all of it in words.
+    """
+
+    verb: str
+    classes: Sequence[str]
+    text: str
+
+
+class Presenter:
+    """Turns one image's outputs into annotations, words and a picture.
+
+    Attributes:
+        output: the value of the model's graph that it takes.
+        quick_output: one that is enough for `changes`.
+        map_names: the PNGs that `export` gives for each image.
+        unchanged: what to say of an image with no change to describe.
+    """
+
+    output = quick_output = "outputs"
+    map_names: Sequence[str] = ()
+    unchanged: str
+
+    def __init__(self, classes: ClassNames, domains: Sequence[str] = ()) -> None:
+        self.classes = classes
+
+    def export(
+        self, output: dict[str, Any], image: dict[str, Any]
+    ) -> tuple[list[Result], dict[str, Image.Image]]:
+        """COCO annotations without ids, and maps by name, for "image_id", "height" and "width"."""
+        raise NotImplementedError
+
+    def changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[Change]:
+        raise NotImplementedError
+
+    def draw(self, photo: np.ndarray, output: dict[str, Any]) -> np.ndarray:
+        """The output on an RGB photo of any scale."""
+        raise NotImplementedError
+
+    def panels(
+        self, photo: np.ndarray, before: dict[str, Any], after: dict[str, Any], note: str
+    ) -> list[tuple[str, np.ndarray]]:
+        """The parts of the image's picture, with their titles. `note` sums up the evidence."""
+        drawn = self.draw(photo, before)
+        changed = drawn if after is before else self.draw(photo, after)
+        return [("before", drawn), (f"after: {note}", changed)]
+
+    def color(self, class_index: int) -> tuple[float, float, float]:
+        """By class, so that before and after agree. Golden-ratio steps keep the hues apart."""
+        return colorsys.hsv_to_rgb(0.618 * class_index % 1, 0.85, 1)
+
+    def drawable_name(self, class_index: int) -> str:
+        """Matplotlib would read text between dollar signs as a formula."""
+        return self.classes.names[class_index].replace("$", r"\$")

@@ -1,0 +1,95 @@
+"""One image's label map: as annotations, as a PNG, in words and as a picture."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pycocotools.mask as mask_util
+from detectron2.utils.visualizer import Visualizer
+from PIL import Image
+
+from ..modeling.stages.label_maps import labels_at
+from .base import Change, Presenter, Result
+from .coco_results import encode_mask
+
+_NOTABLE_SHARE = 0.002
+
+
+def _palette() -> np.ndarray:
+    """PASCAL VOC's 256 colours: an index's bits are dealt out to the channels, from the top."""
+    bits = np.arange(256)[:, None, None] >> np.arange(9).reshape(3, 3) & 1
+    return (bits << np.array([[7], [6], [5]])).sum(axis=1).astype(np.uint8)
+
+
+class SemSegPresenter(Presenter):
+    output = quick_output = "scores"
+    map_names: Sequence[str] = ("sem_seg",)
+    unchanged = "no class gained or lost a notable area"
+
+    def export(
+        self, output: dict[str, Any], image: dict[str, Any]
+    ) -> tuple[list[Result], dict[str, Image.Image]]:
+        """An annotation for each class but the background, scored by its mean probability."""
+        labels = labels_at(output["sem_seg"], image["height"], image["width"]).cpu().numpy()
+        foreground = self._foreground(labels)
+        # At eight bytes a pixel, a large photo's labels take a gigabyte.
+        labels = labels.astype(np.uint16 if len(self.classes) > 256 else np.uint8)
+        probabilities, winners = output["sem_seg"].softmax(dim=0).max(dim=0)
+        annotations = []
+        for label in foreground:
+            mask, own = encode_mask(labels == label), probabilities[winners == label]
+            annotations.append(
+                {
+                    "image_id": image["image_id"],
+                    "category_id": label,
+                    "bbox": mask_util.toBbox(mask).tolist(),
+                    # A class can win only between the pixels that the model scored.
+                    "score": own.mean().item() if len(own) else 0.0,
+                    "segmentation": mask,
+                }
+            )
+        label_map = Image.fromarray(labels)
+        if labels.dtype == np.uint8:
+            label_map.putpalette(_palette().tobytes())
+        return annotations, {"sem_seg": label_map}
+
+    def changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[Change]:
+        """One for each class whose share of the image changed, and each area that was renamed."""
+        names, size = self.classes.names, len(self.classes)
+        first, second = (one["sem_seg"].max(dim=0).indices.flatten() for one in (before, after))
+        pairs = (first * size + second).bincount(minlength=size * size)
+        moved = pairs.view(size, size).cpu().numpy() / len(first)
+        old, new = moved.sum(axis=1), moved.sum(axis=0)
+        changes = []
+        for label in np.argsort(-abs(new - old)).tolist():
+            was, now = old[label], new[label]
+            if abs(now - was) >= _NOTABLE_SHARE and label not in self.classes.background:
+                verb = (
+                    ("grew" if was else "added") if now > was else ("shrank" if now else "removed")
+                )
+                text = f"{verb} {names[label]}: {was:.1%} -> {now:.1%}"
+                changes.append(Change(verb, [names[label]], text))
+        # Most of a class went to one other.
+        for source, target in np.argwhere((moved >= _NOTABLE_SHARE) & (2 * moved > old[:, None])):
+            if source != target and not {source, target} & self.classes.background:
+                text = f"relabelled {names[source]} as {names[target]}: {moved[source, target]:.1%}"
+                changes.append(Change("relabelled", [names[source], names[target]], text))
+        return changes
+
+    def draw(self, photo: np.ndarray, output: dict[str, Any]) -> np.ndarray:
+        labels = labels_at(output["sem_seg"], *photo.shape[:2]).cpu().numpy()
+        visualizer = Visualizer(photo)
+        for label in self._foreground(labels):
+            mask = labels == label
+            visualizer.draw_binary_mask(
+                mask.astype(np.uint8),
+                color=self.color(label),
+                edge_color="white",
+                text=self.drawable_name(label) if mask.mean() >= _NOTABLE_SHARE else None,
+                alpha=0.5,
+            )
+        return visualizer.get_output().get_image()
+
+    def _foreground(self, labels: np.ndarray) -> list[int]:
+        present = np.bincount(labels.ravel()).nonzero()[0].tolist()
+        return [label for label in present if label not in self.classes.background]

@@ -1,0 +1,64 @@
+"""The report of a run: one page, with the images that most need a look first."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import quote
+
+from ..evidence import WordFilter
+from ..labelling.collection import Collection
+from ..outputs.pages import render
+from ..outputs.pictures import PANEL_GAP
+
+REPORT = "report.html"
+_MOST_LISTED = 500
+
+
+def priority(image: dict[str, Any]) -> float:
+    """Its doubt or its energy, whichever is greater. Both are about 0 where nothing is amiss."""
+    return max((image[key] for key in ("doubt", "energy") if key in image), default=0.0)
+
+
+def review_page(
+    results: Iterable[dict[str, Any]],
+    collection: Collection,
+    words: WordFilter,
+    failed: dict[str, str],
+    method: str,
+) -> bytes:
+    cards = sorted(map(_card, results), key=lambda card: -priority(card))
+    skipped = (
+        f"{word}: {images} image(s)" + f", perhaps {nearest}" * bool(nearest)
+        for word, images, nearest in words.most_skipped(_MOST_LISTED)
+    )
+    unmatched = [f"{row.file_name} ({row.place})" for row in collection.gathered.unmatched]
+    lists = {
+        "Images that failed": (len(failed), list(failed.values())),
+        "Words that name no single class": (len(words.skipped), list(skipped)),
+        "Rows that name no image": (len(unmatched), unmatched),
+        "Images without a row": (len(collection.without_row), collection.without_row),
+    }
+    verbs = [change["verb"] for card in cards for change in card["changes"]]
+    return render(
+        "review/review.html",
+        method=method,
+        cards=cards,
+        conditioned=sum(card["conditioning"] == "conditioned" for card in cards),
+        totals={verb: verbs.count(verb) for verb in ("added", "removed", "relabelled")},
+        lists={title: (n, lines[:_MOST_LISTED]) for title, (n, lines) in lists.items() if n},
+        gap=PANEL_GAP,
+    )
+
+
+def _card(content: dict[str, Any]) -> dict[str, Any]:
+    image, review = content["image"], content["review"]
+    card = {
+        key: image[key] for key in image.keys() & {"conditioning", "readings", "doubt", "energy"}
+    }
+    card |= {**review, "name": image["file_name"]}
+    card["caption"] = next(
+        (one["caption"] for one in content["annotations"] if "caption" in one), None
+    )
+    if "picture" in card:
+        card["picture"] = quote(os.fsencode(card["picture"]))
+    return card

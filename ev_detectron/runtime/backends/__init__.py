@@ -1,0 +1,1 @@
+"""How a stage is computed: with which kernels, and in which precision."""

@@ -1,0 +1,86 @@
+"""Calibrating the energy, and following it through training."""
+
+import logging
+from collections.abc import Collection
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.engine import HookBase
+
+from ..conditioning import ConditionedModel
+from ..consistency.configured import CALIBRATION_KEY, build_energy, checked_energy_paths
+from ..consistency.energy import Calibration
+from ..data import register_config_datasets
+from ..errors import InputError
+from ..evaluation import EvaluationSet
+from ..inference.energy import WithEnergy
+from ..modeling import EvidenceModel
+
+logger = logging.getLogger(__name__)
+
+
+def calibration_set(
+    cfg: CfgNode, model: EvidenceModel, also_trained_on: Collection[str] = ()
+) -> EvaluationSet:
+    checked_energy_paths(cfg, model)
+    name = cfg.EVIDENCE.TUNE_DATASET
+    if not name or name in cfg.DATASETS.TRAIN:
+        raise InputError(
+            "The energy is calibrated on EVIDENCE.TUNE_DATASET, which must name images that are "
+            "not trained on. To train without calibrating, set CONSISTENCY.ENERGY.PERIOD 0."
+        )
+    register_config_datasets(cfg)
+    try:
+        data = EvaluationSet(cfg, name, model, also_trained_on)
+    except InputError as error:
+        raise InputError(
+            f"{error}\nThe energy is calibrated on it. Name another data set as "
+            "EVIDENCE.TUNE_DATASET, or train without calibrating: CONSISTENCY.ENERGY.PERIOD 0."
+        ) from None
+    if len(data.records) < 2:
+        raise InputError(f"'{name}' has one image, and a calibration needs two or more.")
+    return data
+
+
+def _measure(cfg: CfgNode, model: EvidenceModel, data: EvaluationSet) -> Calibration:
+    energy = build_energy(cfg, model)
+    return WithEnergy(ConditionedModel(cfg, model, "none"), energy).calibrate(
+        data.name, data.batches()
+    )
+
+
+def calibrate(cfg: CfgNode, model: EvidenceModel, data: EvaluationSet) -> Calibration:
+    """Measure mu and sigma, and keep them where checkpoints and exports will."""
+    calibration = _measure(cfg, model, data)
+    model.provenance[CALIBRATION_KEY] = calibration.to_stored()
+    logger.info(f"Calibrated the energy on {data.name}: mu is {calibration.mu}.")
+    return calibration
+
+
+class EnergyHook(HookBase):
+    """Logs each path's inconsistency, and the energy in the units of the run's first measurement.
+
+    It must come before the checkpointer's hook: its last measurement is the calibration.
+    """
+
+    def __init__(self, cfg: CfgNode, model: EvidenceModel, data: EvaluationSet) -> None:
+        self._arguments, self._period = (cfg, model, data), cfg.CONSISTENCY.ENERGY.PERIOD
+        self._first: Calibration | None = None
+
+    def after_step(self) -> None:
+        done = self.trainer.iter + 1
+        if done < self.trainer.max_iter and done % self._period:
+            return
+        now = (calibrate if done == self.trainer.max_iter else _measure)(*self._arguments)
+        if not self._first or self._first.mu.keys() != now.mu.keys():
+            self._first = now
+        scalars = {f"inconsistency/{path}": mu for path, mu in now.mu.items()}
+        scalars["energy"] = self._first.energy(now.mu)
+        self.trainer.storage.put_scalars(**scalars, smoothing_hint=False)
+        logger.info(", ".join(f"{name}: {value:.4f}" for name, value in scalars.items()))
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._first.to_stored() if self._first else {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._first = Calibration.from_stored(state_dict)

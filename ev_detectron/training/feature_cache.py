@@ -1,0 +1,110 @@
+"""Keeping frozen features in memory, so that training runs the frozen layers once a view."""
+
+import copy
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from torch import Tensor
+
+from ..errors import InputError
+from ..modeling import EvidenceModel
+from ..modeling.layers.fusion import EVIDENCE_INPUT
+from ..runtime import Activations
+from ..runtime.parameters import eval_mode
+from .feature_crops import FeatureCropper
+
+
+class _Packed:
+    """One image's feature. Maps take 8 bits a value, with a scale for each channel."""
+
+    def __init__(self, feature: Tensor) -> None:
+        self.dtype = feature.dtype
+        self.scale = None
+        if feature.dim() == 3:
+            feature = feature.permute(1, 2, 0).float()
+            scale = feature.abs().amax(dim=(0, 1)).clamp(min=1e-6) / 127
+            feature, self.scale = (
+                (feature / scale).round_().to(torch.int8).contiguous(),
+                scale.cpu(),
+            )
+        self.values = feature.cpu()
+
+    def cut(self, cells: tuple[slice, ...]) -> "_Packed":
+        part = copy.copy(self)
+        part.values = self.values[cells]
+        return part
+
+
+def _collate(features: list[_Packed], device: torch.device) -> Tensor:
+    if features[0].scale is None:
+        return torch.stack([feature.values for feature in features]).to(device)
+    shape = [max(sizes) for sizes in zip(*(f.values.shape for f in features), strict=True)]
+    # Bytes are what travels to a GPU, and all at once.
+    packed, scales = torch.zeros(len(features), *shape, dtype=torch.int8), []
+    for row, feature in zip(packed, features, strict=True):
+        assert feature.scale is not None
+        height, width, _ = feature.values.shape
+        row[:height, :width] = feature.values
+        scales.append(feature.scale)
+    batch = packed.to(device).to(features[0].dtype)
+    return batch.mul_(torch.stack(scales).to(batch)[:, None, None]).permute(0, 3, 1, 2)
+
+
+class FeatureCache:
+    """Features keyed by the augmented image's pixels, so that an entry can never be stale.
+
+    A miss gives the same numbers as a hit, so neither the size limit nor a resume changes training.
+    """
+
+    def __init__(
+        self, model: EvidenceModel, names: Sequence[str], gigabytes: float, crop_size: int = 0
+    ) -> None:
+        self._model, self._graph, self._names = model, model.graph(), list(names)
+        trained = [name for name, value in model.named_parameters() if value.requires_grad]
+        changing = self._graph.downstream([EVIDENCE_INPUT], trained)
+        for name in names:
+            if name not in self._graph.stages or name in changing:
+                raise InputError(
+                    f"EVIDENCE.TRAIN.CACHE_FEATURES: '{name}' is not a frozen feature. Freeze the "
+                    "layers before it with MODEL.BACKBONE.FREEZE_AT or EVIDENCE.TRAIN.FROZEN."
+                )
+        self._cropper = FeatureCropper(model, names, crop_size) if crop_size else None
+        self._free_bytes = gigabytes * 2**30
+        self._entries: dict[tuple, dict[str, _Packed]] = {}
+
+    def __call__(
+        self, batched_inputs: list[dict[str, Any]]
+    ) -> tuple[list[dict[str, Any]], dict[str, Tensor]]:
+        """The batch, after any crop, and its features by name, padded with zeros."""
+        batch, entries = [], []
+        for inputs in batched_inputs:
+            entry = self._entry(inputs["image"])
+            if self._cropper and "sem_seg" in inputs:
+                inputs, cells = self._cropper(inputs)
+                entry = {name: packed.cut(cells[name]) for name, packed in entry.items()}
+            batch.append(inputs)
+            entries.append(entry)
+        device = self._graph.device
+        return batch, {name: _collate([e[name] for e in entries], device) for name in self._names}
+
+    def _entry(self, image: Tensor) -> dict[str, _Packed]:
+        key = (image.shape, hashlib.sha256(image.contiguous().numpy().data).digest())
+        if key in self._entries:
+            return self._entries[key]
+        with eval_mode(self._model):
+            values = Activations(self._graph, {"inputs": [{"image": image}]})
+            entry = {name: _Packed(values[name][0]) for name in self._names}
+        if (size := sum(packed.values.nbytes for packed in entry.values())) <= self._free_bytes:
+            self._free_bytes -= size
+            self._entries[key] = entry
+        return entry
+
+
+def build_feature_cache(cfg: CfgNode, model: EvidenceModel) -> FeatureCache | None:
+    options = cfg.EVIDENCE.TRAIN
+    if not options.CACHE_FEATURES and not options.CACHE_CROP:
+        return None
+    return FeatureCache(model, options.CACHE_FEATURES, options.CACHE_GB, options.CACHE_CROP)

@@ -1,0 +1,74 @@
+"""Fitting what a config inherits to the data that it now trains on."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from detectron2.config import CfgNode
+
+from ..data import LABELS
+from ..data.files.coco import Record
+from ..errors import InputError
+from ..loading.weight_files import INFO_KEY, read_weights
+from ..modeling import EvidenceModel
+from ..modeling.heads import CaptionHead
+
+logger = logging.getLogger(__name__)
+
+
+def check_class_count(cfg: CfgNode, model: EvidenceModel) -> None:
+    """Refuse a loaded training set that has another number of classes, naming the key to set."""
+    labels = LABELS[model.task]
+    for name in cfg.DATASETS.TRAIN[:1] if model.has_classes else []:
+        if (names := labels.classes(name).names) and len(names) != model.num_classes:
+            raise InputError(
+                f"The data set '{name}' names {len(names)} classes ({', '.join(names[:4])}...), "
+                f"but the model has {model.num_classes}. Set {labels.count_key} {len(names)}."
+            )
+
+
+def drop_stale_caption_heads(cfg: CfgNode, model: EvidenceModel, records: Sequence[Record]) -> None:
+    """Remove a head that learnt the starting weights' classes, if no caption can teach it the new.
+
+    Checkpoints then lack the head, so that conditioning never trusts it.
+    """
+    heads = model.evidence_heads
+    stale = [
+        name
+        for name, head in heads.named_heads()
+        if isinstance(head, CaptionHead) and head.in_feature == "presence"
+    ]
+    if not stale or not cfg.MODEL.WEIGHTS or any(record["evidence"].captions for record in records):
+        return
+    try:
+        start = read_weights(cfg.MODEL.WEIGHTS)
+    except InputError:
+        # Loading reports it, unless the run resumes and needs no such file.
+        return
+    for name in stale if _has_other_classes(cfg, model, start) else []:
+        if any(key.startswith(f"evidence_heads.{name}.") for key in start["model"]):
+            del heads[name]
+            logger.warning(
+                f"The '{name}' head is left out: it learnt other classes, and DATASETS.TRAIN has "
+                "no captions. The method 'posterior' reads captions without it."
+            )
+
+
+def check_frozen_classifiers(cfg: CfgNode, model: EvidenceModel) -> None:
+    """Refuse new classes that frozen layers would score as the starting weights' old ones."""
+    weights = [weight for layer in model.classifiers for weight in layer.parameters()]
+    if not weights or any(weight.requires_grad for weight in weights):
+        return
+    if _has_other_classes(cfg, model, read_weights(cfg.MODEL.WEIGHTS)):
+        raise InputError(
+            f"{cfg.MODEL.WEIGHTS} was trained on other classes than DATASETS.TRAIN has, and the "
+            "layers that score them are frozen. Start from a ready model's config, which trains "
+            "them, or take them out of EVIDENCE.TRAIN.FROZEN. If only the spelling differs, set "
+            "EVIDENCE.CLASS_NAMES to the data set's names."
+        )
+
+
+def _has_other_classes(cfg: CfgNode, model: EvidenceModel, checkpoint: dict[str, Any]) -> bool:
+    names = checkpoint.get(INFO_KEY, {}).get("class_names", [])
+    renamed = cfg.EVIDENCE.CLASS_NAMES and len(names) == model.num_classes
+    return bool(names) and not renamed and not model.classes.matches(names)

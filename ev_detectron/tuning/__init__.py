@@ -1,0 +1,1 @@
+"""Choosing conditioning settings on a tuning split, by search or by fit."""
