@@ -15,6 +15,7 @@ from tqdm import tqdm
 from ev_detectron import EvidencePredictor
 from ev_detectron.cli.common import config_from, run_guarded
 from ev_detectron.data import load_records
+from ev_detectron.data.labels import DenseLabels
 from ev_detectron.evaluation.resampling import with_interval
 from ev_detectron_cli.arguments import add_config_arguments
 
@@ -30,7 +31,7 @@ def like(model: Image.Image, photo: Image.Image) -> Image.Image:
 def run(args: argparse.Namespace) -> None:
     predictor = EvidencePredictor(config_from(args))
     rooms, photos = (
-        [record["file_name"] for record in load_records(f"{name}_{args.split}", "dense")]
+        [record["file_name"] for record in load_records(f"{name}_{args.split}", DenseLabels())]
         for name in ("nyuv2", "voc_mini")
     )
 

@@ -7,7 +7,7 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from ..errors import InputError
-from ..evaluation import SCORINGS, EvaluationSet
+from ..evaluation import EvaluationSet
 from ..evaluation.json_files import write_json
 from ..experiments.compare import compare
 from ..experiments.plots import plot_sweeps
@@ -52,7 +52,7 @@ def _run_process(cfg: CfgNode, args: argparse.Namespace) -> None:
     folder = args.output or Path(cfg.OUTPUT_DIR)
     folder.mkdir(parents=True, exist_ok=True)
     for data, study in zip(sets, studies, strict=True):
-        scoring = SCORINGS[model.task](cfg, data)
+        scoring = data.task.scoring(cfg, data)
         comparison = compare(
             study.trials,
             scoring,

@@ -9,7 +9,7 @@ from detectron2.utils import comm
 from tabulate import tabulate
 
 from ..errors import InputError
-from ..evaluation import SCORINGS, EvaluationSet
+from ..evaluation import EvaluationSet
 from ..inference import launch
 from ..loading import load_model
 from ..tuning.searches import search_default
@@ -35,7 +35,7 @@ def _run_process(cfg: CfgNode, args: argparse.Namespace) -> None:
     data_cfg.EVIDENCE.TEST.ORACLE_TAGS |= args.oracle_tags
     data = EvaluationSet(data_cfg, args.dataset or cfg.EVIDENCE.TUNE_DATASET, model)
     check_disjoint(cfg, data)
-    scoring = SCORINGS[model.task](cfg, data)
+    scoring = data.task.scoring(cfg, data)
     measures = {one.label.lower(): one for one in scoring.measures if not one.is_error}
     if not measures:
         raise InputError("This model predicts no classes, so evidence has nothing to tune.")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from detectron2.config import CfgNode
 
 from ..errors import InputError
-from ..evidence import Claim, Evidence
+from ..evidence import Claim, ResolvedEvidence
 from ..modeling import BeliefSet, EvidenceModel
 from ..registry import NamedRegistry
 from ..runtime import Activations
@@ -29,11 +29,11 @@ class ConditioningMethod:
         """What `model` would need in order to take this method, if anything."""
         return None
 
-    def uses(self, evidence: Evidence) -> bool:
+    def uses(self, evidence: ResolvedEvidence) -> bool:
         """Whether `evidence` holds anything for this method. Raises `InputError` if it is bad."""
         raise NotImplementedError
 
-    def __call__(self, activations: Activations, evidence: Evidence) -> Activations:
+    def __call__(self, activations: Activations, evidence: ResolvedEvidence) -> Activations:
         """The conditioned activations, made with `activations.vary`."""
         raise NotImplementedError
 

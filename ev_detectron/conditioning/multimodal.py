@@ -4,7 +4,7 @@ from typing import cast
 
 from detectron2.config import CfgNode
 
-from ..evidence import Evidence
+from ..evidence import ResolvedEvidence
 from ..modeling import EvidenceModel
 from ..modeling.layers.fusion import EVIDENCE_INPUT, EvidenceFusion
 from ..runtime import Activations
@@ -26,9 +26,9 @@ class MultimodalMethod(ConditioningMethod):
         fused = isinstance(getattr(model, "fusion", None), EvidenceFusion)
         return None if fused else "training with EVIDENCE.MULTIMODAL.INPUT"
 
-    def uses(self, evidence: Evidence) -> bool:
+    def uses(self, evidence: ResolvedEvidence) -> bool:
         return bool(self.fusion.vector(evidence, self.model.classes).any())
 
-    def __call__(self, activations: Activations, evidence: Evidence) -> Activations:
+    def __call__(self, activations: Activations, evidence: ResolvedEvidence) -> Activations:
         vector = self.fusion.vector(evidence, self.model.classes)
         return activations.vary(edits={EVIDENCE_INPUT: lambda zeros: vector[None].to(zeros)})

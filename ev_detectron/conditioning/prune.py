@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ..evidence import Claim, Evidence
+from ..evidence import Claim, ResolvedEvidence
 from ..modeling import BeliefSet
 from ..modeling.protocol import RULED_OUT
 from ..runtime import Activations
@@ -18,18 +18,18 @@ class PruneMethod(BeliefMethod):
 
     name = "prune"
 
-    def uses(self, evidence: Evidence) -> bool:
+    def uses(self, evidence: ResolvedEvidence) -> bool:
         return bool(self._ruled_out(evidence))
 
-    def __call__(self, activations: Activations, evidence: Evidence) -> Activations:
+    def __call__(self, activations: Activations, evidence: ResolvedEvidence) -> Activations:
         edits = {
             beliefs.name: partial(_rule_out, [beliefs.columns[index] for index in absent])
             for beliefs, absent in self._ruled_out(evidence)
         }
         return activations.vary(edits=edits)
 
-    def _ruled_out(self, evidence: Evidence) -> list[tuple[BeliefSet, dict[int, Claim]]]:
-        absent = sorted(self.model.classes.resolve(evidence).absent)
+    def _ruled_out(self, evidence: ResolvedEvidence) -> list[tuple[BeliefSet, dict[int, Claim]]]:
+        absent = sorted(evidence.known_tags.absent)
         return claims_by_set(self.model, dict.fromkeys(absent, Claim(False, tagged=True)))
 
 

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
@@ -11,8 +11,9 @@ import torch
 from detectron2.config import CfgNode
 from torch import nn
 
+from ..data.record_evidence import with_gathered_evidence
 from ..errors import InputError, require
-from ..evidence import Evidence, list_readings
+from ..evidence import Evidence, ResolvedEvidence
 from ..evidence.evidence import FIELD_NAMES
 from ..modeling import EvidenceModel
 from ..modeling.adapters import OpaqueModel
@@ -20,7 +21,7 @@ from ..runtime import Activations
 from ..runtime.backends.arithmetic import PRECISIONS, has_bfloat16
 from ..runtime.graph import device_of
 from ..runtime.parameters import eval_mode
-from .method import NonFiniteStep, build_methods, resolve_method
+from .method import ConditioningMethod, NonFiniteStep, build_methods, resolve_method
 
 # What became of an image: conditioned; plain for want of evidence; plain because the method has no
 # use for its evidence; plain after a non-finite step.
@@ -95,19 +96,17 @@ class ConditionedModel(nn.Module):
         ]
 
     def _evidence_of(self, inputs: Inputs) -> Evidence:
-        evidence = Evidence.parse(inputs.get("evidence"))
-        fields = {name: inputs[name] for name in FIELD_NAMES if inputs.get(name) is not None}
         if not isinstance(self.model, OpaqueModel):
-            return evidence.merge(Evidence.parse(fields)) if fields else evidence
+            return with_gathered_evidence(inputs)["evidence"]
         # An unknown architecture may read these keys itself, as prompts for instance.
+        fields = [name for name in FIELD_NAMES if inputs.get(name) is not None]
         if fields and "evidence" not in inputs:
-            name = next(iter(fields))
             raise InputError(
-                f"The input's '{name}' may be evidence, or for {type(self.model.network).__name__} "
-                f"to read. For evidence, write 'evidence': {{'{name}': ...}}. To pass it to the "
-                "model, add 'evidence': None."
+                f"The input's '{fields[0]}' may be evidence, or for "
+                f"{type(self.model.network).__name__} to read. For evidence, write 'evidence': "
+                f"{{'{fields[0]}': ...}}. To pass it to the model, add 'evidence': None."
             )
-        return evidence
+        return Evidence.parse(inputs.get("evidence"))
 
     def encode(self, inputs: dict[str, Any]) -> Activations:
         """An image's plain activations, which any number of `predict` calls can share."""
@@ -125,12 +124,20 @@ class ConditionedModel(nn.Module):
             for inputs in batch:
                 yield inputs, encoded.pop(0)
 
+    def resolve(self, evidence: Evidence | Mapping[str, Any] | None) -> ResolvedEvidence:
+        """The evidence in terms of this model's classes and heads. Raises `InputError` if bad.
+
+        `predict` takes the result without resolving it again.
+        """
+        classes, find_targets = self.model.classes, self.model.evidence_heads.targets
+        return ResolvedEvidence.of(Evidence.parse(evidence), classes, find_targets).validate()
+
     def check(self, evidence: Evidence) -> bool:
         """Whether the method has a use for `evidence`. Raises `InputError` if it is bad."""
-        self.model.classes.resolve(evidence)
-        self.model.classes.counts(evidence)
-        self.model.evidence_heads.targets(evidence, self.model.classes)
-        return any([method.uses(evidence) for method in self._methods])
+        return bool(self._methods_for(self.resolve(evidence)))
+
+    def _methods_for(self, evidence: ResolvedEvidence) -> list[ConditioningMethod]:
+        return [method for method in self._methods if method.uses(evidence)]
 
     def predict(self, plain: Activations, evidence: Any, output: str = "outputs") -> dict[str, Any]:
         """One encoded image's output.
@@ -141,38 +148,24 @@ class ConditionedModel(nn.Module):
         """
         self.check_encoded(plain)
         read = Activations.take if output == "outputs" else Activations.__getitem__
-        return self._predict(plain, Evidence.parse(evidence), lambda values: read(values, output))
+        return self._predict(plain, evidence, lambda values: read(values, output))
 
     def check_encoded(self, plain: Activations) -> None:
         """Refuse another model's encoded image, which would predict with that model's weights."""
         if plain.graph.model is not self.model or plain.graph.precision != self.precision:
             raise InputError("Another predictor encoded this image. Encode it again with this one.")
 
-    def _predict(self, plain: Activations, evidence: Evidence, decode: Decode) -> dict[str, Any]:
+    def _predict(self, plain: Activations, given: Any, decode: Decode) -> dict[str, Any]:
+        evidence = self.resolve(given)
         status = "unused" if evidence else "no_evidence"
         with self.inference():
-            if self.check(evidence):
+            if methods := self._methods_for(evidence):
                 try:
-                    return {
-                        **self._condition(plain, evidence, decode),
-                        "conditioning": "conditioned",
-                        "readings": list_readings(evidence, self.model.classes),
-                    }
+                    output = _conditioned(plain, methods, evidence, decode)
+                    return {**output, "conditioning": "conditioned", "readings": evidence.readings}
                 except NonFiniteStep:
                     status = "fallback"
             return {**decode(plain)[0], "conditioning": status, "readings": []}
-
-    def _condition(
-        self, activations: Activations, evidence: Evidence, decode: Decode
-    ) -> dict[str, Any]:
-        for method in self._methods:
-            if method.uses(evidence):
-                activations = method(activations, evidence)
-        result = decode(activations)[0]
-        # Finite weights can still overflow, and Detectron2 would drop those boxes in silence.
-        if not activations.is_finite():
-            raise NonFiniteStep
-        return result
 
     @contextmanager
     def inference(self) -> Iterator[None]:
@@ -188,6 +181,21 @@ class ConditionedModel(nn.Module):
             torch.autocast(device, enabled=False),
         ):
             yield
+
+
+def _conditioned(
+    values: Activations,
+    methods: list[ConditioningMethod],
+    evidence: ResolvedEvidence,
+    decode: Decode,
+) -> dict[str, Any]:
+    for method in methods:
+        values = method(values, evidence)
+    output = decode(values)[0]
+    # Finite weights can still overflow, and Detectron2 would drop those boxes in silence.
+    if not values.is_finite():
+        raise NonFiniteStep
+    return output
 
 
 @contextmanager

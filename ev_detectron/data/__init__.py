@@ -5,7 +5,6 @@ from .datasets import (
 from .datasets.config_datasets import register_config_datasets
 from .datasets.register import add_evidence, register_coco_evidence, register_label_maps
 from .datasets.register_dense import register_dense_maps, register_taskonomy
-from .labels import LABELS
 from .loader import TrainBatches, build_test_loader
 from .mapper import BaseTrainMapper, TestMapper
 from .records import (
@@ -19,7 +18,6 @@ from .records import (
 )
 
 __all__ = [
-    "LABELS",
     "BaseTrainMapper",
     "TestMapper",
     "TrainBatches",

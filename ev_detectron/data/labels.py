@@ -16,16 +16,20 @@ from .objects import check_crowds, drop_empty_objects
 
 
 class Labels:
-    """
+    """How records hold one task's ground truth.
+
     Attributes:
         key: the entry of a record that has this task's label.
         mapper: the class that maps training records.
         count_key: the config key for the number of classes.
+        are_objects, are_label_maps: what they are, if either.
+        are_domains: whether they are read by domain, so that `key` alone says nothing.
     """
 
     key: str
     count_key: str
     mapper: type[BaseTrainMapper]
+    are_objects = are_label_maps = are_domains = False
 
     def classes(self, name: str) -> ClassNames:
         """Empty where the data set names no classes, or has yet to load and learn them."""
@@ -50,6 +54,7 @@ class InstanceLabels(Labels):
     key = "annotations"
     count_key = "MODEL.ROI_HEADS.NUM_CLASSES"
     mapper = InstanceTrainMapper
+    are_objects = True
 
     def prepare(self, records: list[Record], name: str, num_classes: int) -> None:
         class_names, metadata = self.classes(name).names, MetadataCatalog.get(name)
@@ -73,6 +78,7 @@ class PixelLabels(Labels):
     key = "sem_seg_file_name"
     count_key = "MODEL.SEM_SEG_HEAD.NUM_CLASSES"
     mapper = SemSegTrainMapper
+    are_label_maps = True
 
     def classes(self, name: str) -> ClassNames:
         return ClassNames(MetadataCatalog.get(name).get("stuff_classes", []))
@@ -103,6 +109,7 @@ class PixelLabels(Labels):
 class DenseLabels(PixelLabels):
     key = "domain_files"
     count_key = "MODEL.DENSE.NUM_CLASSES"
+    are_label_maps, are_domains = False, True
 
     def prepare(self, records: list[Record], name: str, num_classes: int) -> None:
         for record in records:
@@ -126,12 +133,3 @@ class CaptionLabels(Labels):
             if captions := record["evidence"].captions:
                 record[self.key] = captions
                 record["evidence"] = replace(record["evidence"], captions=[])
-
-
-# By `EvidenceModel.task`.
-LABELS = {
-    "instances": InstanceLabels(),
-    "sem_seg": PixelLabels(),
-    "dense": DenseLabels(),
-    "caption": CaptionLabels(),
-}

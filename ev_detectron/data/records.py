@@ -15,17 +15,18 @@ from ..evidence import ClassNames, Evidence, WordFilter
 from .datasets.register import check_registered
 from .files.coco import PLACES_KEY, Record
 from .files.domain_files import origins
-from .labels import LABELS
+from .labels import InstanceLabels, Labels
 from .record_evidence import with_gathered_evidence
 
 logger = logging.getLogger(__name__)
+_INSTANCES = InstanceLabels()
 
 
-def load_records(name: str, task: str = "instances", num_classes: int = 0) -> list[Record]:
+def load_records(name: str, labels: Labels = _INSTANCES, num_classes: int = 0) -> list[Record]:
     """Copies of the records, with `evidence` as an `Evidence`. Every image must exist.
 
     Args:
-        task, num_classes: those of the model that the records are for.
+        labels, num_classes: those of the model that the records are for.
     """
     check_registered(name)
     try:
@@ -46,7 +47,7 @@ def load_records(name: str, task: str = "instances", num_classes: int = 0) -> li
             records[index] = with_gathered_evidence(record)
         except InputError as error:
             raise InputError(f"Data set '{name}', {record['file_name']}: {error}") from None
-    LABELS[task].prepare(records, name, num_classes)
+    labels.prepare(records, name, num_classes)
     return records
 
 
@@ -68,17 +69,17 @@ def image_key(record: Record) -> str:
 
 
 def load_training_records(
-    cfg: CfgNode, task: str = "instances", num_classes: int = 0
+    cfg: CfgNode, labels: Labels = _INSTANCES, num_classes: int = 0
 ) -> tuple[list[Record], list[str]]:
     """The records of `DATASETS.TRAIN` that have a label, and the keys of the public ones."""
     if not cfg.DATASETS.TRAIN:
         raise InputError("DATASETS.TRAIN names no data set.")
-    labels, records, public = LABELS[task], [], []
+    records, public = [], []
     for name in cfg.DATASETS.TRAIN:
-        for record in load_records(name, task, num_classes):
+        for record in load_records(name, labels, num_classes):
             labels.prepare_for_training(record, cfg)
             for_heads = record["evidence"] or labels.present(record) is not None
-            for_task = labels.key in record and task != "dense"
+            for_task = labels.key in record and not labels.are_domains
             for_dense_heads = origins(record, cfg.MODEL.DENSE.DOMAINS)
             if for_task or for_dense_heads or (for_heads and cfg.EVIDENCE.HEADS):
                 records.append(record)
@@ -108,14 +109,14 @@ def load_test_records(
     cfg: CfgNode,
     name: str,
     training_images: Collection[str] = (),
-    task: str = "instances",
+    labels: Labels = _INSTANCES,
     num_classes: int = 0,
 ) -> tuple[list[Record], int]:
     """The records with the captions that `EVIDENCE.TEST` asks for, and how many were left out."""
     options = cfg.EVIDENCE.TEST
     if options.NUM_CAPTIONS < 0:
         raise InputError("EVIDENCE.TEST.NUM_CAPTIONS must be 0 or more.")
-    everything = load_records(name, task, num_classes)
+    everything = load_records(name, labels, num_classes)
     seen = set(training_images) if options.SKIP_TRAINING_IMAGES else set()
     records = [record for record in everything if image_key(record) not in seen]
     if not records:
@@ -141,10 +142,10 @@ def oracle_counts(record: Record) -> dict[int, int]:
 
 
 def oracle_evidence(
-    record: Record, task: str, classes: ClassNames, *, counted: bool = False
+    record: Record, labels: Labels, classes: ClassNames, *, counted: bool = False
 ) -> Evidence:
     """The exhaustive tags of the record's ground truth, if it has any, and perhaps its counts."""
-    if (present := LABELS[task].present(record)) is None:
+    if (present := labels.present(record)) is None:
         return Evidence()
     counts = oracle_counts(record) if counted else {}
     return Evidence(
@@ -155,9 +156,9 @@ def oracle_evidence(
 
 
 def add_oracle_tags(
-    record: Record, task: str, classes: ClassNames, *, counted: bool = False
+    record: Record, labels: Labels, classes: ClassNames, *, counted: bool = False
 ) -> None:
     """Replace the record's tags and counts with its `oracle_evidence`, if it has any."""
-    if oracle := oracle_evidence(record, task, classes, counted=counted):
+    if oracle := oracle_evidence(record, labels, classes, counted=counted):
         given = record["evidence"]
         record["evidence"] = replace(oracle, captions=given.captions, extra=given.extra)

@@ -2,7 +2,7 @@
 
 from .evaluation_set import EvaluationSet, check_classes
 from .evaluator import evaluate
-from .metrics import SCORINGS
+from .tasks import task_of
 from .trials import Trial, run_trials
 
-__all__ = ["SCORINGS", "EvaluationSet", "Trial", "check_classes", "evaluate", "run_trials"]
+__all__ = ["EvaluationSet", "Trial", "check_classes", "evaluate", "run_trials", "task_of"]

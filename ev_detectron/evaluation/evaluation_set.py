@@ -6,14 +6,15 @@ from typing import Any
 from detectron2.config import CfgNode
 
 from ..conditioning import ConditionedModel
-from ..data import LABELS, add_oracle_tags, build_test_loader, load_test_records, skip_unknown_words
+from ..data import add_oracle_tags, build_test_loader, load_test_records, skip_unknown_words
 from ..errors import InputError
 from ..modeling import EvidenceModel
+from .tasks import task_of
 
 
 def check_classes(model: EvidenceModel, dataset_name: str) -> None:
     """Labels in another order than the model's would train or score in silence."""
-    classes = LABELS[model.task].classes(dataset_name)
+    classes = task_of(model).labels.classes(dataset_name)
     if not (names := classes.names) or not model.has_classes:
         return
     if not model.classes:
@@ -33,21 +34,22 @@ class EvaluationSet:
     def __init__(
         self, cfg: CfgNode, name: str, model: EvidenceModel, also_trained_on: Collection[str] = ()
     ) -> None:
-        self.name, self.task = name, model.task
+        self.name, self.task = name, task_of(model)
+        self.labels = self.task.labels
         self.oracle_counts: bool = cfg.EVIDENCE.TEST.ORACLE_COUNTS
         self.oracle_tags: bool = cfg.EVIDENCE.TEST.ORACLE_TAGS or self.oracle_counts
-        if self.oracle_counts and model.task != "instances":
+        if self.oracle_counts and not self.labels.are_objects:
             raise InputError("Oracle counts are for models that detect objects. Use oracle tags.")
         trained_on = [*model.provenance.get("training_images", []), *also_trained_on]
         self.records, self.left_out = load_test_records(
-            cfg, name, trained_on, model.task, model.num_classes
+            cfg, name, trained_on, self.labels, model.num_classes
         )
         check_classes(model, name)
         if len({record["image_id"] for record in self.records}) < len(self.records):
             raise InputError(f"Images of the data set '{name}' share an image_id.")
-        self.classes = LABELS[model.task].classes(name) or model.classes
+        self.classes = self.labels.classes(name) or model.classes
         for record in self.records if self.oracle_tags else []:
-            add_oracle_tags(record, model.task, model.classes, counted=self.oracle_counts)
+            add_oracle_tags(record, self.labels, model.classes, counted=self.oracle_counts)
         skip_unknown_words(self.records, model.classes, f"'{name}'")
         self._cfg = cfg
 
@@ -86,4 +88,4 @@ class EvaluationSet:
     @property
     def labelled(self) -> list[dict[str, Any]]:
         """The records that can be scored."""
-        return [record for record in self.records if LABELS[self.task].key in record]
+        return [record for record in self.records if self.labels.key in record]

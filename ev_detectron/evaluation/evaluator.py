@@ -15,7 +15,6 @@ from ..inference.energy import WithEnergy
 from .evaluation_set import EvaluationSet
 from .json_files import write_json
 from .measures import RESAMPLES_FILE, MeasureEvaluator
-from .metrics import SCORINGS
 
 RESULTS_VERSION = 1
 
@@ -58,7 +57,7 @@ def evaluate(
     data.check(conditioned)
     resamples = cfg.EVIDENCE.TEST.RESAMPLES
     require("EVIDENCE.TEST.RESAMPLES", {" must be from 0 to 10000": 0 <= resamples <= 10_000})
-    scoring = SCORINGS[data.task](cfg, data)
+    scoring = data.task.scoring(cfg, data)
     evaluator = evaluator or scoring.evaluator(output_dir)
     evaluators = [*filter(None, [evaluator]), EvidenceEvaluator(data)]
     if not evaluator or energy or resamples or cfg.EVIDENCE.TEST.BOUNDARIES:

@@ -8,7 +8,6 @@ from detectron2.config import CfgNode
 
 from ..conditioning import ConditionedModel
 from ..conditioning.regions import CONFIDENT_SCORE, SAME_OBJECT_IOU
-from ..data import LABELS
 from ..errors import InputError
 from ..evidence import Evidence
 from ..outputs.base import Result
@@ -25,13 +24,13 @@ class SingleTags:
     """Trials of one method with one tag an image, drawn from the ground truth. Run them first."""
 
     def __init__(self, cfg: CfgNode, conditioned: ConditionedModel, data: EvaluationSet) -> None:
-        if data.task != "instances":
+        if not data.labels.are_objects:
             raise InputError("The study of single tags is for models that detect objects.")
         self._cfg, self._conditioned, self._data = cfg, conditioned, data
         self._there: dict[Any, list[int]] = {}
         self._not_there: dict[Any, list[int]] = {}
         for record in data.labelled:
-            present, order = LABELS[data.task].present(record), class_order(record, data.classes)
+            present, order = data.labels.present(record), class_order(record, data.classes)
             self._there[record["image_id"]] = [i for i in order if i in (present or ())]
             self._not_there[record["image_id"]] = [i for i in order if i not in (present or ())]
         self.trials = [

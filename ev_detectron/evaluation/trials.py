@@ -16,7 +16,7 @@ from ..conditioning import ConditionedModel
 from ..errors import InputError
 from ..evidence import Evidence
 from ..runtime import Activations
-from .metrics import Scoring
+from .metrics.base import Scoring
 
 
 @dataclass

@@ -8,6 +8,7 @@ from dataclasses import replace
 from ..errors import InputError
 from .class_names import ClassNames
 from .evidence import Evidence
+from .resolved import ResolvedEvidence
 from .text.words import fold
 
 _LEAST_LIKENESS = 0.75
@@ -43,8 +44,7 @@ class WordFilter:
         ]
         self.skipped.update({word.casefold() for word in words})
         try:
-            self._classes.resolve(known)
-            self._classes.counts(known)
+            ResolvedEvidence.of(replace(known, captions=[]), self._classes).validate()
         except InputError as error:
             raise InputError(f"{' and '.join(places)}: {error}") from None
         # The skipped word may be a misspelt class, which an exhaustive list would then erase.

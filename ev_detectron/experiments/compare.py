@@ -8,7 +8,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ..conditioning import STATUSES
-from ..evaluation.metrics import Scoring
+from ..evaluation.metrics.base import Scoring
 from ..evaluation.resampling import draw_counts, with_interval
 from ..evaluation.single_tags import SingleTags
 from ..evaluation.trials import Trial, run_trials

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..conditioning.regions import CONFIDENT_SCORE
-from ..data import LABELS, load_records
+from ..data import load_records
 from ..data.records import oracle_counts, oracle_evidence
 from ..evaluation.evaluation_set import EvaluationSet
 from ..evaluation.false_evidence import swapped_evidence
@@ -28,11 +28,11 @@ class EvidenceKind(NamedTuple):
 
 def evidence_kinds(data: EvaluationSet) -> Iterator[EvidenceKind]:
     """Those that `data` has. A caption comes with its control."""
-    labels, image_ids = LABELS[data.task], {record["image_id"] for record in data.labelled}
+    labels, image_ids = data.labels, {record["image_id"] for record in data.labelled}
     # Loaded again, as `data` holds only the captions that EVIDENCE.TEST asks for.
     captioned = [
         {**record, "evidence": Evidence(captions=record["evidence"].captions[:1])}
-        for record in load_records(data.name, data.task, len(data.classes))
+        for record in load_records(data.name, labels, len(data.classes))
         if record["image_id"] in image_ids
     ]
     if any(record["evidence"] for record in captioned):
@@ -41,11 +41,11 @@ def evidence_kinds(data: EvaluationSet) -> Iterator[EvidenceKind]:
 
     if all(labels.present(record) is None for record in data.labelled):
         return
-    for counted in (False, True) if data.task == "instances" else (False,):
+    for counted in (False, True) if labels.are_objects else (False,):
         for claim, exhaustive in (("rest unknown", False), ("exhaustive", True)):
             evidence = {}
             for record in data.labelled:
-                oracle = oracle_evidence(record, data.task, data.classes, counted=counted)
+                oracle = oracle_evidence(record, labels, data.classes, counted=counted)
                 evidence[record["image_id"]] = oracle if exhaustive else _partial(oracle)
             as_tags = f"oracle tags, {claim}"
             if counted:

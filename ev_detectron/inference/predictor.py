@@ -14,7 +14,7 @@ from ..consistency.configured import build_energy
 from ..consistency.energy import Calibration
 from ..data import TestMapper
 from ..errors import InputError
-from ..evidence import Evidence, read_claims
+from ..evidence import Evidence
 from ..loading.config_files import load_config
 from ..loading.models import load_model
 from ..runtime import Activations
@@ -95,7 +95,7 @@ class EvidencePredictor:
         self, image: np.ndarray | Activations, evidence: Evidence | Mapping[str, Any]
     ) -> Doubt | None:
         """How little the model believes `evidence`. None if that names none of its classes."""
-        if not (claims := read_claims(Evidence.parse(evidence), self.model.classes)):
+        if not (claims := self.conditioned.resolve(evidence).claims):
             return None
         encoded = self._encoded(image)
         with self.conditioned.inference():

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..conditioning.regions import CONFIDENT_SCORE
 from ..consistency.configured import CALIBRATION_KEY, energy_paths
+from ..evaluation import task_of
 from ..inference import EvidencePredictor
-from ..outputs import PRESENTERS
 from ..outputs.pictures import draw_panels
 from ..runtime import Activations
 from .collection import Job
@@ -21,7 +20,7 @@ class Labeller:
     ) -> None:
         self._predictor, self._store, self.pictures = predictor, store, pictures
         model = predictor.model
-        self.presenter = PRESENTERS[model.task](model.classes, model.domains)
+        self.presenter = task_of(model).presenter(model.classes, model.domains)
         self._maps = {one: map_files(one, names) for one in self.presenter.map_names}
         self._has_energy = bool(energy_paths(predictor.cfg)) and CALIBRATION_KEY in model.provenance
         self._pictures = {name: f"pictures/{within_limit(name)}.jpg" for name in names}
@@ -40,7 +39,8 @@ class Labeller:
     def label(self, job: Job, photo: Photo, encoded: Activations) -> dict[str, Any]:
         """Write the image's scratch files. Returns its record's content."""
         conditioned, presenter, name = self._predictor.conditioned, self.presenter, job.image.name
-        after = before = conditioned.predict(encoded, job.evidence, presenter.output)
+        evidence = conditioned.resolve(job.evidence)
+        after = before = conditioned.predict(encoded, evidence, presenter.output)
         if after["conditioning"] == "conditioned":
             output = presenter.output if self.pictures else presenter.quick_output
             before = conditioned.predict(encoded, None, output)
@@ -55,7 +55,7 @@ class Labeller:
         review: dict[str, Any] = {"changes": [one._asdict() for one in changes]}
         review |= {"evidence": job.lines, "skipped": job.skipped}
         review["found"] = self._confident_classes(annotations)
-        if doubt := self._predictor.doubt(encoded, job.evidence):
+        if doubt := self._predictor.doubt(encoded, evidence):
             entry["doubt"] = round(doubt.score, 4)
             review["disputed"] = [one._asdict() for one in doubt.disputed]
         if self._has_energy:
@@ -76,7 +76,6 @@ class Labeller:
     def _confident_classes(self, annotations: list[dict[str, Any]]) -> list[str]:
         model = self._predictor.model
         names = dict(zip(model.classes.category_ids, model.classes.names, strict=True))
-        # A label map has no weak guesses to leave out.
-        least = CONFIDENT_SCORE if model.task == "instances" else -1
+        least = self.presenter.confident_score
         scored = (one for one in annotations if one.get("score", -1) > least)
         return sorted({names[one["category_id"]] for one in scored})

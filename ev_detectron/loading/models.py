@@ -17,7 +17,8 @@ from ..consistency.configured import (
     functions_of,
 )
 from ..consistency.paths import path_name
-from ..data import LABELS, register_config_datasets
+from ..data import register_config_datasets
+from ..data.labels import InstanceLabels, PixelLabels
 from ..errors import InputError, suggestion
 from ..evidence import ClassNames
 from ..modeling import EvidenceModel, adapt
@@ -109,7 +110,7 @@ def classes_before_loading(cfg: CfgNode) -> ClassNames:
         names = read_weights(cfg.MODEL.WEIGHTS).get(INFO_KEY, {}).get("class_names", [])
     for dataset in [*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST]:
         names = names or [
-            n for task in ("instances", "sem_seg") for n in LABELS[task].classes(dataset).names
+            n for labels in (InstanceLabels(), PixelLabels()) for n in labels.classes(dataset).names
         ]
     return ClassNames(list(dict.fromkeys(names)), aliases=cfg.EVIDENCE.ALIASES)
 
@@ -123,14 +124,14 @@ def ensure_class_names(model: EvidenceModel, cfg: CfgNode) -> None:
 
 def name_classes(model: EvidenceModel, cfg: CfgNode) -> None:
     """Name the model's classes after the config's first data set that has names."""
-    labels = LABELS[model.task]
+    labels = PixelLabels() if model.classifies_pixels else InstanceLabels()
     for name in [*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST] if model.has_classes else []:
         if name in DatasetCatalog and not labels.classes(name):
             # Data sets of the user's own files learn their names as they load.
             DatasetCatalog.get(name)
         if classes := labels.classes(name):
             if isinstance(model, StockPanopticFPN):
-                classes = classes.with_stuff(LABELS["sem_seg"].classes(name).names)
+                classes = classes.with_stuff(PixelLabels().classes(name).names)
             elif isinstance(model, OpaqueModel) and model.task == "instances":
                 classes = _panoptic_classes(name, model.map_channels) or classes
             model.set_classes(classes, f"The data set '{name}'")

@@ -106,7 +106,7 @@ class EvidenceModel(nn.Module):
                 f"{source} names {len(classes)} classes, but the model has {self.num_classes}. "
                 "Name them all, in order, or set NUM_CLASSES to match."
             )
-        if self.task in ("sem_seg", "dense"):
+        if self.classifies_pixels:
             # Category ids are the values of the label maps.
             ids, background = range(len(classes)), self.background_names
             classes = replace(classes, category_ids=ids, background_names=background)
@@ -116,6 +116,11 @@ class EvidenceModel(nn.Module):
     def network(self) -> nn.Module:
         """The module whose keys checkpoints and `LAYERS` use."""
         return self
+
+    @property
+    def classifies_pixels(self) -> bool:
+        """Whether its classes are those of label maps, and not of objects."""
+        return self.task in ("sem_seg", "dense")
 
     @property
     def is_multi_scale(self) -> bool:

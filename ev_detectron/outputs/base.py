@@ -35,11 +35,13 @@ class Presenter:
         quick_output: one that is enough for `changes`.
         map_names: the PNGs that `export` gives for each image.
         unchanged: what to say of an image with no change to describe.
+        confident_score: the score over which an annotation is shown. Only objects have weak ones.
     """
 
     output = quick_output = "outputs"
     map_names: Sequence[str] = ()
     unchanged: str
+    confident_score = -1.0
 
     def __init__(self, classes: ClassNames, domains: Sequence[str] = ()) -> None:
         self.classes = classes

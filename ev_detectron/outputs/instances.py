@@ -63,6 +63,7 @@ def describe_changes(
 class InstancePresenter(Presenter):
     # Masks that are not yet pasted.
     output, quick_output = "detections", "boxes"
+    confident_score = CONFIDENT_SCORE
     unchanged = "no confident detection changed"
 
     def export(self, output: dict[str, Any], image: dict[str, Any]) -> tuple[list[Result], dict]:

@@ -6,9 +6,9 @@ from typing import Any
 
 from detectron2.config import CfgNode
 
-from ..data import LABELS
 from ..data.files.coco import Record
 from ..errors import InputError
+from ..evaluation import task_of
 from ..loading.weight_files import INFO_KEY, read_weights
 from ..modeling import EvidenceModel
 from ..modeling.heads import CaptionHead
@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 def check_class_count(cfg: CfgNode, model: EvidenceModel) -> None:
     """Refuse a loaded training set that has another number of classes, naming the key to set."""
-    labels = LABELS[model.task]
+    labels = task_of(model).labels
     for name in cfg.DATASETS.TRAIN[:1] if model.has_classes else []:
         if (names := labels.classes(name).names) and len(names) != model.num_classes:
             raise InputError(

@@ -32,7 +32,6 @@ from ..consistency.configured import (
     used_pairs,
 )
 from ..data import (
-    LABELS,
     BaseTrainMapper,
     TrainBatches,
     check_domains,
@@ -41,7 +40,7 @@ from ..data import (
     skip_unknown_words,
 )
 from ..errors import InputError
-from ..evaluation import EvaluationSet, check_classes, evaluate
+from ..evaluation import EvaluationSet, check_classes, evaluate, task_of
 from ..evidence import Evidence
 from ..loading.checkpoint import EvidenceCheckpointer
 from ..loading.models import (
@@ -89,7 +88,7 @@ class EvidenceTrainer(DefaultTrainer):
 
         register_config_datasets(cfg)
         self._records, self._public_images = load_training_records(
-            cfg, model.task, model.num_classes
+            cfg, task_of(model).labels, model.num_classes
         )
         check_class_count(cfg, model)
         if not model.classes:
@@ -144,7 +143,7 @@ class EvidenceTrainer(DefaultTrainer):
         freeze(model, cfg.EVIDENCE.TRAIN.FROZEN)
         if not any(parameter.requires_grad for parameter in model.parameters()):
             raise InputError("EVIDENCE.TRAIN.FROZEN leaves nothing to train.")
-        if model.task == "dense" or configured_terms(cfg):
+        if task_of(model).labels.are_domains or configured_terms(cfg):
             return
         if not self._has_primary_labels() and model.trains_primary_task():
             # The heads' losses alone would move the layers that it reads, and so undo it.
@@ -158,7 +157,7 @@ class EvidenceTrainer(DefaultTrainer):
             logger.warning("Only the heads train: EVIDENCE.TRAIN.FROZEN holds all other layers.")
 
     def _has_primary_labels(self) -> bool:
-        return any(LABELS[self.evidence_model.task].key in record for record in self._records)
+        return any(task_of(self.evidence_model).labels.key in record for record in self._records)
 
     def label_domains(self) -> list[str]:
         """The domains whose labels the model's training reads."""
@@ -246,7 +245,9 @@ class EvidenceTrainer(DefaultTrainer):
         model, supervised = self.evidence_model, []
         evidence = [record["evidence"] for record in self._records]
         # The mapper derives tags from annotations.
-        annotated = any(LABELS[model.task].present(record) is not None for record in self._records)
+        annotated = any(
+            task_of(model).labels.present(record) is not None for record in self._records
+        )
         examples = [*evidence, *([Evidence(tags_exhaustive=True)] if annotated else [])]
         for name, head in model.evidence_heads.named_heads():
             if is_new := not head.has_weights:
@@ -312,7 +313,7 @@ class EvidenceTrainer(DefaultTrainer):
     def build_train_mapper(
         cls, cfg: CfgNode, model: EvidenceModel, domains: Sequence[str] = ()
     ) -> BaseTrainMapper:
-        return LABELS[model.task].mapper(cfg, model.classes, domains)
+        return task_of(model).labels.mapper(cfg, model.classes, domains)
 
     @classmethod
     def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:

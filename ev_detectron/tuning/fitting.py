@@ -10,7 +10,7 @@ from detectron2.structures import BoxMode
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..data import LABELS
+from ..evaluation import task_of
 from ..evidence import ClassNames, Evidence, read_claims
 from ..modeling import EvidenceModel
 
@@ -27,7 +27,7 @@ def fit_caption_reliabilities(
     """How often the labels bear out a caption's mentions, denials and numbers."""
     by_class, outcomes = defaultdict(list), defaultdict(list)
     for record in records:
-        if (present := LABELS[model.task].present(record)) is None:
+        if (present := task_of(model).labels.present(record)) is None:
             continue
         for caption in record["evidence"].captions:
             for index, claim in read_claims(Evidence(captions=[caption]), model.classes).items():

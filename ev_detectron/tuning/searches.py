@@ -9,9 +9,9 @@ from detectron2.utils import comm
 
 from ..conditioning import ConditionedModel
 from ..conditioning.posterior.pixels import class_leads
-from ..data import LABELS, load_records
+from ..data import load_records
 from ..errors import InputError
-from ..evaluation import Trial, check_classes, run_trials
+from ..evaluation import Trial, check_classes, run_trials, task_of
 from ..evaluation.metrics.instances import InstanceScoring
 from ..evaluation.single_tags import SingleTags
 from .fitting import fit_caption_reliabilities, fit_mention_boost, fit_overconfidence, fit_presence
@@ -63,7 +63,7 @@ def _fit_captions(tuner: Tuner) -> None:
     model, records = tuner.model, []
     for name in tuner.config().DATASETS.TRAIN:
         try:
-            loaded = load_records(name, model.task, model.num_classes)
+            loaded = load_records(name, task_of(model).labels, model.num_classes)
             check_classes(model, name)
             records += loaded
         except InputError as error:
@@ -83,13 +83,13 @@ def _fit_overconfidence(tuner: Tuner) -> None:
 
 
 def _search_tags(tuner: Tuner) -> None:
-    dense = tuner.model.task == "sem_seg"
-    if dense:
+    label_maps = tuner.data.labels.are_label_maps
+    if label_maps:
         _calibrate_presence(tuner)
     tags = tuner.part_of_evidence(lambda one: replace(one, captions=[]))
     if not any(tags.values()):
         return
-    if dense:
+    if label_maps:
         rounds = [
             _grid(ABSENT=_ABSENT_FOR_PIXELS),
             _grid(LIFT=(0.0, 0.2, 0.5, 0.7, 1.0)),
@@ -97,7 +97,7 @@ def _search_tags(tuner: Tuner) -> None:
             _grid(LIFT=(0.2, 0.35, 0.5, 0.7)),
         ]
     else:
-        safe = _safe_reliabilities(tuner) if tuner.model.task == "instances" else _PRESENT
+        safe = _safe_reliabilities(tuner) if tuner.data.labels.are_objects else _PRESENT
         if max(safe) < tuner.config().EVIDENCE.POSTERIOR.PRESENT:
             tuner.best |= _keyed("POSTERIOR", {"PRESENT": max(safe)})
         rounds = [
@@ -123,7 +123,7 @@ def _safe_reliabilities(tuner: Tuner) -> tuple[float, ...]:
 def _calibrate_presence(tuner: Tuner) -> None:
     model, conditioned = tuner.model, tuner.conditioned()
     beliefs = next(one for one in model.belief_sets if one.dense)
-    present = {r["image_id"]: LABELS[model.task].present(r) or () for r in tuner.data.labelled}
+    present = {r["image_id"]: task_of(model).labels.present(r) or () for r in tuner.data.labelled}
     pairs = []
     for (inputs,) in tuner.data.batches():
         if inputs["image_id"] in present:

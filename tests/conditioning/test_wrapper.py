@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
@@ -6,7 +7,9 @@ from support import same_instances, same_state, state_of
 
 from ev_detectron import ConditionedModel, Evidence, InputError
 from ev_detectron.data import TestMapper
+from ev_detectron.evidence import ClassNames, read_claims, resolved
 from ev_detectron.loading import load_model
+from ev_detectron.modeling.heads import TagHead
 
 EVIDENCE = Evidence(captions=["a picture of blue box"], tags=["blue box"], tags_exhaustive=True)
 
@@ -165,3 +168,24 @@ def test_cuda_agrees_with_the_cpu(predictor, image, method):
     torch.testing.assert_close(
         on_gpu["instances"].scores[0].cpu(), on_cpu["instances"].scores[0], atol=0.05, rtol=0
     )
+
+
+def test_one_prediction_resolves_its_evidence_once(predictor, image, monkeypatch):
+    model, calls = predictor("EVIDENCE.METHOD", "weights+latent+posterior+prune"), Counter()
+    for owner, name in (
+        (ClassNames, "resolve"),
+        (ClassNames, "counts"),
+        (resolved, "find_mentions"),
+        (TagHead, "target"),
+    ):
+        function = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, f=function, n=name: calls.update([n]) or f(*a))
+    assert model(image, EVIDENCE)["conditioning"] == "conditioned"
+    assert calls == {"resolve": 1, "counts": 1, "find_mentions": 1, "target": 1}
+
+
+def test_resolved_evidence_follows_a_change_and_another_models_classes(predictor):
+    evidence = predictor().conditioned.resolve({"tags": ["red box"]})
+    assert list(evidence.claims) == [0]
+    assert list(replace(evidence, tags=["blue box"]).claims) == [2]
+    assert list(read_claims(evidence, ClassNames(["cat", "red box"]))) == [1]

@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 from ev_detectron import Evidence
+from ev_detectron.data.labels import InstanceLabels
 from ev_detectron.data.records import oracle_evidence
 from ev_detectron.evidence import ClassNames
 from ev_detectron.experiments.evidence_kinds import overcounted_classes
@@ -11,7 +12,7 @@ RECORD = {"image_id": 5, "annotations": [{"category_id": c, "iscrowd": i} for c,
 
 
 def test_a_class_with_a_crowd_is_tagged_and_not_counted():
-    assert oracle_evidence(RECORD, "instances", CLASSES, counted=True) == Evidence(
+    assert oracle_evidence(RECORD, InstanceLabels(), CLASSES, counted=True) == Evidence(
         tags=["dog", "cat", "sheep"], counts={"dog": 2, "cat": 1}, tags_exhaustive=True
     )
 

@@ -43,6 +43,6 @@ def labelled(monkeypatch):
 @pytest.fixture
 def no_drawing(monkeypatch):
     """Pictures show the bare photo, as drawing is slow."""
-    for presenter in ("SemSegPresenter", "InstancePresenter"):
+    for presenter in ("label_maps.SemSegPresenter", "instances.InstancePresenter"):
         target = f"ev_detectron.outputs.{presenter}.draw"
         monkeypatch.setattr(target, lambda _, photo, __: photo)

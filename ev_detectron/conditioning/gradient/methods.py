@@ -9,7 +9,7 @@ from detectron2.config import CfgNode
 from torch import Tensor
 
 from ...errors import InputError, require
-from ...evidence import Claim, Evidence, read_claims
+from ...evidence import Claim, ResolvedEvidence
 from ...modeling import BeliefSet, EvidenceModel
 from ...runtime import Activations, ReadingEdit
 from ...runtime.graph import all_finite
@@ -78,10 +78,10 @@ class GradientMethod(ConditioningMethod):
         """The tensor against whose size a change in `name` is large or small."""
         raise NotImplementedError
 
-    def uses(self, evidence: Evidence) -> bool:
+    def uses(self, evidence: ResolvedEvidence) -> bool:
         return bool(self._targets(evidence) or self._claims(evidence))
 
-    def __call__(self, activations: Activations, evidence: Evidence) -> Activations:
+    def __call__(self, activations: Activations, evidence: ResolvedEvidence) -> Activations:
         targets, claims, options = self._targets(evidence), self._claims(evidence), self.options
         start = self.start(activations)
         moved = {name: value.detach().clone().requires_grad_() for name, value in start.items()}
@@ -122,17 +122,20 @@ class GradientMethod(ConditioningMethod):
         )
         return stepped.vary(edits=dict(_count_limits(activations, claims)))
 
-    def _claims(self, evidence: Evidence) -> list[tuple[BeliefSet, dict[int, Claim]]]:
+    def _claims(self, evidence: ResolvedEvidence) -> list[tuple[BeliefSet, dict[int, Claim]]]:
         if not self.on_beliefs:
             return []
-        by_set = claims_by_set(self.model, read_claims(evidence, self.model.classes))
+        by_set = claims_by_set(self.model, evidence.claims)
         # Of several views of the image, the steps see only its own.
         return [(beliefs, claims) for beliefs, claims in by_set if "@" not in beliefs.name]
 
-    def _targets(self, evidence: Evidence) -> dict[str, object]:
+    def _targets(self, evidence: ResolvedEvidence) -> dict[str, object]:
         heads = self.model.evidence_heads
-        targets = heads.targets(evidence, self.model.classes)
-        targets = {name: target for name, target in targets.items() if self.head_weights[name]}
+        targets = {
+            name: target
+            for name, target in evidence.head_targets.items()
+            if self.head_weights[name]
+        }
         for name in targets:
             if not heads.head(name).has_weights:
                 raise InputError(

@@ -5,7 +5,7 @@ from functools import partial
 from detectron2.config import CfgNode
 
 from ...errors import require
-from ...evidence import Evidence, read_claims
+from ...evidence import ResolvedEvidence
 from ...modeling import EvidenceModel
 from ...runtime import Activations, ReadingEdit
 from ...runtime.graph import Edit
@@ -35,12 +35,12 @@ class PosteriorMethod(BeliefMethod):
         self._objects = ObjectSettings(options.OBJECTNESS, options.OVERCONFIDENCE)
         self._pixels = PixelSettings(options.SLOPE, options.MIDPOINT, options.LIFT)
 
-    def uses(self, evidence: Evidence) -> bool:
-        return bool(claims_by_set(self.model, read_claims(evidence, self.model.classes)))
+    def uses(self, evidence: ResolvedEvidence) -> bool:
+        return bool(claims_by_set(self.model, evidence.claims))
 
-    def __call__(self, activations: Activations, evidence: Evidence) -> Activations:
+    def __call__(self, activations: Activations, evidence: ResolvedEvidence) -> Activations:
         edits: dict[str, Edit] = {}
-        for beliefs, claims in claims_by_set(self.model, read_claims(evidence, self.model.classes)):
+        for beliefs, claims in claims_by_set(self.model, evidence.claims):
             likelihoods = {
                 beliefs.columns[index]: self._reliabilities.likelihood(
                     index, claim, of_objects=not beliefs.dense

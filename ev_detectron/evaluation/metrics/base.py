@@ -1,7 +1,7 @@
 """What evaluation, comparison and tuning need in order to score a task."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from detectron2.config import CfgNode
@@ -9,7 +9,9 @@ from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
 
 from ...outputs.base import Result
-from ..evaluation_set import EvaluationSet
+
+if TYPE_CHECKING:
+    from ..evaluation_set import EvaluationSet
 
 
 class Measure(NamedTuple):
@@ -77,7 +79,7 @@ class Scoring:
     measures: Sequence[Measure]
     tuning_measure: Measure
 
-    def __init__(self, cfg: CfgNode, data: EvaluationSet) -> None:
+    def __init__(self, cfg: CfgNode, data: "EvaluationSet") -> None:
         self.data = data
 
     def collect(self, output: dict[str, Any], inputs: dict[str, Any]) -> list[Result]:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from detectron2.config import CfgNode
@@ -12,8 +12,10 @@ from pycocoevalcap.cider.cider import Cider
 
 from ...modeling.heads.vocabulary import split_words
 from ...outputs.base import Result
-from ..evaluation_set import EvaluationSet
 from .base import GatheringEvaluator, MeanScores, Measure, Scores, Scoring
+
+if TYPE_CHECKING:
+    from ..evaluation_set import EvaluationSet
 
 
 def _tokenized(caption: str) -> str:
@@ -57,7 +59,7 @@ class CaptionScoring(Scoring):
     )
     tuning_measure = measures[0]
 
-    def __init__(self, cfg: CfgNode, data: EvaluationSet) -> None:
+    def __init__(self, cfg: CfgNode, data: "EvaluationSet") -> None:
         super().__init__(cfg, data)
         self._references = {
             record["image_id"]: [_tokenized(caption) for caption in record["references"]]

@@ -1,16 +1,18 @@
 """An evaluation set's objects in COCO's format."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pycocotools.mask as mask_util
 from detectron2.structures import BoxMode
 
 from ...data.files.images import read_image
-from ..evaluation_set import EvaluationSet
+
+if TYPE_CHECKING:
+    from ..evaluation_set import EvaluationSet
 
 
-def ground_truth(data: EvaluationSet) -> dict[str, Any]:
+def ground_truth(data: "EvaluationSet") -> dict[str, Any]:
     """A COCO data set dict made from the records, so that it can never be out of date."""
     images = []
     annotations: list[dict[str, Any]] = []

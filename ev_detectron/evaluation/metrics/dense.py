@@ -1,6 +1,6 @@
 """Scoring dense domains against labels at their own resolution."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,9 +13,11 @@ from ...domains import Maps, Targets, get_domain
 from ...domains.filters import smooth
 from ...errors import require
 from ...outputs.base import Result
-from ..evaluation_set import EvaluationSet
 from .base import MeanScores, Measure, Scores, Scoring
 from .sem_seg import SemSegScoring
+
+if TYPE_CHECKING:
+    from ..evaluation_set import EvaluationSet
 
 _DERIVED = Measure("derived_normals", "degrees", "normals from depth", "outputs", is_error=True)
 _DISAGREEMENT = Measure("disagreement", "degrees", "depth against normals", "outputs", True)
@@ -24,7 +26,7 @@ _DISAGREEMENT = Measure("disagreement", "degrees", "depth against normals", "out
 class DenseScoring(Scoring):
     """An error is the mean over an image's valid pixels, and then over the images."""
 
-    def __init__(self, cfg: CfgNode, data: EvaluationSet) -> None:
+    def __init__(self, cfg: CfgNode, data: "EvaluationSet") -> None:
         super().__init__(cfg, data)
         self._records = {record["image_id"]: record for record in data.labelled}
         self._field_of_view = cfg.MODEL.DENSE.FIELD_OF_VIEW

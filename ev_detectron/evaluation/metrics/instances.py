@@ -5,7 +5,7 @@ import logging
 import tempfile
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from detectron2.config import CfgNode
 from detectron2.data import MetadataCatalog
@@ -14,10 +14,12 @@ from detectron2.evaluation import COCOEvaluator
 from ...data.objects import describe_object
 from ...outputs.base import Result
 from ...outputs.coco_results import coco_results
-from ..evaluation_set import EvaluationSet
 from .base import Measure, Scoring
 from .coco_ground_truth import ground_truth
 from .instance_scores import InstanceScores
+
+if TYPE_CHECKING:
+    from ..evaluation_set import EvaluationSet
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +28,7 @@ class InstanceScoring(Scoring):
     # Boxes are the quicker to score.
     tuning_measure = Measure("bbox", "AP", "box", "boxes")
 
-    def __init__(self, cfg: CfgNode, data: EvaluationSet) -> None:
+    def __init__(self, cfg: CfgNode, data: "EvaluationSet") -> None:
         super().__init__(cfg, data)
         masks = [Measure("segm", "AP", "mask", "detections")]
         if cfg.EVIDENCE.TEST.BOUNDARIES:
@@ -56,7 +58,7 @@ class InstanceScoring(Scoring):
         return InstanceEvaluator(self, output_dir)
 
 
-def _has_masks(data: EvaluationSet) -> bool:
+def _has_masks(data: "EvaluationSet") -> bool:
     objects = [(record, a) for record in data.labelled for a in record["annotations"]]
     unmasked = [(r, a) for r, a in objects if "segmentation" not in a and not a.get("iscrowd")]
     if unmasked:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -14,9 +14,11 @@ from ...data.files.label_files import labels_of
 from ...modeling.stages.label_maps import as_class_logits, labels_at
 from ...outputs.base import Result
 from ...outputs.coco_results import encode_mask
-from ..evaluation_set import EvaluationSet
 from .base import GatheringEvaluator, Measure, Scores, Scoring
 from .boundaries import near_boundary
+
+if TYPE_CHECKING:
+    from ..evaluation_set import EvaluationSet
 
 _BOUNDARY = Measure("boundary", "mIoU", "boundary", "scores")
 
@@ -90,7 +92,7 @@ def _class_mean(values: np.ndarray) -> np.ndarray:
 class SemSegScoring(Scoring):
     tuning_measure = Measure("sem_seg", "mIoU", "mIoU", "scores")
 
-    def __init__(self, cfg: CfgNode, data: EvaluationSet) -> None:
+    def __init__(self, cfg: CfgNode, data: "EvaluationSet") -> None:
         super().__init__(cfg, data)
         self._records = {record["image_id"]: record for record in data.labelled}
         self.measures = [self.tuning_measure, *[_BOUNDARY] * cfg.EVIDENCE.TEST.BOUNDARIES]

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 import ftfy
 
 from ..class_names import ClassNames, Meaning
-from ..evidence import MAX_CAPTIONS
 from .lexicon import LOOK_ALIKES
 from .quantities import LEAD_IN_CHARACTERS, NUMBERS, is_unit, stated_count
 from .words import fold, is_plural, lemmas, singular
@@ -63,10 +62,9 @@ class Mention(NamedTuple):
     plural: bool = False
 
 
-# One prediction asks about its captions several times.
-@lru_cache(maxsize=MAX_CAPTIONS)
-def find_mentions(caption: str, classes: ClassNames) -> tuple[Mention, ...]:
-    return tuple(_Sentence(caption, classes).mentions())
+def find_mentions(caption: str, classes: ClassNames) -> list[Mention]:
+    """Each place where the caption names or denies one class, from left to right."""
+    return list(_Sentence(caption, classes).mentions())
 
 
 class _Sentence:

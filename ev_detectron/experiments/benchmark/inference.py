@@ -14,7 +14,7 @@ from tqdm import tqdm
 from ...conditioning.wrapper import cpu_threads
 from ...data.files.images import read_image
 from ...errors import InputError, suggestion
-from ...evaluation import SCORINGS, EvaluationSet
+from ...evaluation import EvaluationSet
 from ...evaluation.metrics.base import Scoring
 from ...inference import EvidencePredictor
 from ...outputs.base import Result
@@ -56,7 +56,7 @@ def benchmark_inference(cfg: CfgNode, dataset: str, images: int, only: Collectio
     if not data.records:
         raise InputError(f"The data set '{dataset}' has no labels to score this model against.")
     rows = _choose([_Row(one) for one in contestants(predictor)], only)
-    scoring = SCORINGS[model.task](cfg, data)
+    scoring = data.task.scoring(cfg, data)
     weights = sum(tensor.nbytes for tensor in chain(model.parameters(), model.buffers()))
 
     with cpu_threads(cfg.EVIDENCE.CPU_THREADS):

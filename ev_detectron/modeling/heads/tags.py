@@ -8,7 +8,7 @@ from detectron2.layers import ShapeSpec
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...evidence import ClassNames, Evidence, Tags
+from ...evidence import ClassNames, Evidence, ResolvedEvidence, Tags
 from .base import EVIDENCE_HEAD_REGISTRY, EvidenceHead, feature_shape
 
 
@@ -45,7 +45,8 @@ class TagHead(EvidenceHead):
         }
 
     def target(self, evidence: Evidence, classes: ClassNames) -> Tags | None:
-        present, absent = (known - classes.background for known in classes.resolve(evidence))
+        tags = ResolvedEvidence.of(evidence, classes).known_tags
+        present, absent = (known - classes.background for known in tags)
         return Tags(present, absent) if present or absent else None
 
     def loss(self, features: Tensor, targets: list[Tags]) -> Tensor:

@@ -11,7 +11,7 @@ from detectron2.layers import ShapeSpec
 from torch import Tensor, nn
 
 from ...errors import InputError
-from ...evidence import ClassNames, Evidence
+from ...evidence import ClassNames, Evidence, ResolvedEvidence
 from ...paths import split_revision
 from ...runtime import Stage
 
@@ -60,7 +60,8 @@ class TagFusion(EvidenceFusion):
     """1 for a present class, -1 for an absent one, and 0 for an unknown one."""
 
     def vector(self, evidence: Evidence, classes: ClassNames) -> Tensor:
-        present, absent = (list(known - classes.background) for known in classes.resolve(evidence))
+        tags = ResolvedEvidence.of(evidence, classes).known_tags
+        present, absent = (list(known - classes.background) for known in tags)
         vector = torch.zeros(self.length)
         vector[present], vector[absent] = 1, -1
         return vector

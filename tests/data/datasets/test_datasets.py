@@ -9,7 +9,6 @@ from support import write_shapes
 
 from ev_detectron import EvidenceTrainer, InputError, add_evidence, register_coco_evidence
 from ev_detectron.data import (
-    LABELS,
     image_key,
     load_records,
     load_test_records,
@@ -17,6 +16,7 @@ from ev_detectron.data import (
     register_config_datasets,
 )
 from ev_detectron.data.datasets.builtin import split_ids
+from ev_detectron.data.labels import InstanceLabels
 from ev_detectron.evaluation import EvaluationSet
 from ev_detectron.evaluation.metrics.coco_ground_truth import ground_truth
 from ev_detectron.evaluation.metrics.instances import InstanceScoring
@@ -44,7 +44,7 @@ def test_sparse_category_ids_are_kept_beside_contiguous_labels(files):
     name = register(**files)
     labels = {a["category_id"] for record in load_records(name) for a in record["annotations"]}
     assert labels <= {0, 1, 2}
-    assert LABELS["instances"].classes(name).category_ids == [1, 7, 90]
+    assert InstanceLabels().classes(name).category_ids == [1, 7, 90]
 
 
 def test_image_level_fields_of_an_instances_file_are_evidence(files):
@@ -236,7 +236,7 @@ def test_oracle_tags_are_exhaustive_even_without_objects(files, new_cfg):
     records = EvaluationSet(cfg, name, build_model(cfg)).records
     for record in records:
         truth = {annotation["category_id"] for annotation in record["annotations"]}
-        assert LABELS["instances"].classes(name).resolve(record["evidence"]) == (
+        assert InstanceLabels().classes(name).resolve(record["evidence"]) == (
             truth,
             {0, 1, 2} - truth,
         )

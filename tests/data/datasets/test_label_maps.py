@@ -8,10 +8,11 @@ from PIL import Image
 from support import CLASS_NAMES, save_palette_png
 
 from ev_detectron import InputError, register_label_maps
-from ev_detectron.data import LABELS, load_records
+from ev_detectron.data import load_records
 from ev_detectron.data.datasets.builtin import SPLITS
 from ev_detectron.data.files.class_files import read_class_names
 from ev_detectron.data.files.label_files import read_labels, read_lines
+from ev_detectron.data.labels import PixelLabels
 from ev_detectron.data.mapper import SemSegTrainMapper
 from ev_detectron.evidence import ClassNames
 
@@ -32,7 +33,7 @@ def load(folder, **arguments):
     name = uuid.uuid4().hex
     folders = {"images": str(folder / "images"), "labels": str(folder / "labels")}
     register_label_maps(name, **{**folders, "classes": ["sky", "cat", "dog"], **arguments})
-    return load_records(name, "sem_seg", 3)
+    return load_records(name, PixelLabels(), 3)
 
 
 @pytest.mark.parametrize("mode", ["P", "L", "I;16", "RGB", "LA"])
@@ -96,7 +97,7 @@ def test_lists_are_read_as_people_save_them(folder):
     lists = {key: str(folder / f"{key}.txt") for key in ("split", "classes")}
     register_label_maps(name, **paths, **lists)
     assert [record["image_id"] for record in DatasetCatalog.get(name)] == ["sub/b"]
-    assert LABELS["sem_seg"].classes(name).names == ["sky", "cat", "dog"]
+    assert PixelLabels().classes(name).names == ["sky", "cat", "dog"]
 
     (folder / "split.txt").write_text("\n")
     with pytest.raises(InputError, match=r"split\.txt is empty"):
@@ -118,8 +119,8 @@ def test_a_tools_class_file_gives_each_value_its_own_name(folder, text):
     (folder / "classes.txt").write_text(text)
     paths = {key: str(folder / key) for key in ("images", "labels")}
     register_label_maps(name := uuid.uuid4().hex, **paths, classes=str(folder / "classes.txt"))
-    load_records(name, "sem_seg")
-    assert LABELS["sem_seg"].classes(name).names == ["sky", "cat", "hot dog"]
+    load_records(name, PixelLabels())
+    assert PixelLabels().classes(name).names == ["sky", "cat", "hot dog"]
 
 
 def test_numbers_in_a_class_file_are_pixel_values_only_if_they_count_from_zero(tmp_path):
@@ -175,5 +176,5 @@ def test_the_built_in_splits_are_the_listed_ones_and_share_no_image(family, clas
     ids = [record["image_id"] for name in names for record in DatasetCatalog.get(name)]
     assert ids == [line for name in names for line in read_lines(SPLITS / f"{name}.txt")]
     assert len(set(ids)) == len(ids)
-    present = (record["sem_seg_classes"] for record in load_records(names[2], "sem_seg"))
+    present = (record["sem_seg_classes"] for record in load_records(names[2], PixelLabels()))
     assert set().union(*present) == set(range(classes))

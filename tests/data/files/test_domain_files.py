@@ -8,10 +8,11 @@ from PIL import Image
 from scenes import plane
 
 from ev_detectron import InputError, load_config
-from ev_detectron.data import LABELS, load_records, register_config_datasets
+from ev_detectron.data import load_records, register_config_datasets
 from ev_detectron.data.datasets.taskonomy import TASKONOMY_CLASSES
 from ev_detectron.data.files.domain_files import camera_of, encode_domain, read_domain
 from ev_detectron.data.files.label_files import labels_of
+from ev_detectron.data.labels import DenseLabels
 from ev_detectron.domains import Targets, get_domain
 from ev_detectron.domains.maps import centred_camera
 from ev_detectron.evidence import ClassNames
@@ -67,8 +68,8 @@ def register(tiny_config):
 
 def mapped(cfg, domains):
     classes = ClassNames(TASKONOMY_CLASSES.split(","))
-    (record,) = load_records("own", "dense", len(classes))
-    inputs = LABELS["dense"].mapper(cfg, classes, domains)(record)
+    (record,) = load_records("own", DenseLabels(), len(classes))
+    inputs = DenseLabels().mapper(cfg, classes, domains)(record)
     return Targets([inputs["domains"]], inputs["domains"]["depth"], len(classes))
 
 
@@ -140,9 +141,9 @@ def test_a_bad_label_file_is_named(tmp_path, pixels, message):
 def test_a_variant_takes_fewer_images_blurs_them_and_keeps_their_labels(register):
     cfg = register({"SOURCE": "dense_train", "COUNT": 4, "BLUR": 2, "REPEAT": 3})
     cfg.INPUT.RANDOM_FLIP = "none"
-    records, source = (load_records(name, "dense", 4) for name in ("own", "dense_train"))
+    records, source = (load_records(name, DenseLabels(), 4) for name in ("own", "dense_train"))
     assert [one["image_id"] for one in records] == [one["image_id"] for one in source[::10]] * 3
-    mapper = LABELS["dense"].mapper(cfg, LABELS["dense"].classes("own"), ["depth"])
+    mapper = DenseLabels().mapper(cfg, DenseLabels().classes("own"), ["depth"])
     blurred, sharp = mapper(records[0]), mapper(source[0])
     roughness = [one["image"].float().diff().abs().mean() for one in (blurred, sharp)]
     assert roughness[0] < 0.3 * roughness[1]
@@ -164,13 +165,13 @@ def test_a_variant_takes_fewer_images_blurs_them_and_keeps_their_labels(register
 def test_a_bad_data_set_is_named(register, entry, message):
     with pytest.raises(InputError, match=message):
         register(entry)
-        load_records("own", "dense")
+        load_records("own", DenseLabels())
 
 
 @pytest.mark.real_data("nyuv2")
 def test_the_floors_of_nyuv2_face_up_and_its_rooms_are_metres_deep():
     floors = []
-    for record in load_records("nyuv2_tune", "dense", 40)[::5]:
+    for record in load_records("nyuv2_tune", DenseLabels(), 40)[::5]:
         depth = read_domain(record, "depth", (192, 256), camera_of(record, 192, 256, 0))
         assert 0.7 < depth.values.median() < 7
         floor = torch.from_numpy(labels_of(record, 40) == 1)

@@ -4,7 +4,7 @@ import pytest
 from detectron2.data import MetadataCatalog
 
 from ev_detectron import Evidence, InputError
-from ev_detectron.evidence import Claim, ClassNames, list_readings, read_claims
+from ev_detectron.evidence import Claim, ClassNames, ResolvedEvidence, read_claims
 from ev_detectron.evidence.text import mentions
 from ev_detectron.evidence.text.mentions import find_mentions
 
@@ -122,7 +122,7 @@ def test_tags_overrule_captions_and_a_mention_overrules_a_denial():
 
 
 def test_readings_quote_the_words():
-    readings = list_readings(Evidence(["Two Men, no cats"], tags=["sofa"]), COCO)
+    readings = ResolvedEvidence.of(Evidence(["Two Men, no cats"], tags=["sofa"]), COCO).readings
     assert [tuple(one.values()) for one in readings] == [
         ("captions", "Two Men", "person", True, 2),
         ("captions", "no cats", "cat", False, None),

@@ -1,0 +1,130 @@
+"""One image's evidence in terms of a model's classes and heads: what conditioning methods read."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from .class_names import ClassNames, Tags
+from .evidence import Evidence
+from .text.mentions import Mention, find_mentions
+from .text.words import is_plural, singular
+
+FindTargets = Callable[[Evidence, ClassNames], dict[str, Any]]
+
+
+class Claim(NamedTuple):
+    """What an image's tags, counts and captions together say of one class.
+
+    Attributes:
+        tagged, mentioned: whether tags or counts say so, and whether a caption does.
+        least: the fewest objects that there are.
+        counted: whether `least` comes from the counts, and not from a caption.
+        exact: whether there are no more than that.
+    """
+
+    present: bool
+    tagged: bool = False
+    mentioned: bool = False
+    least: int = 1
+    counted: bool = False
+    exact: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResolvedEvidence(Evidence):
+    """An `Evidence` that is bound to one model. Each property is worked out once, on first use.
+
+    Attributes:
+        classes: the model's.
+        find_targets: gives the targets of the model's evidence heads, if it has any.
+    """
+
+    classes: ClassNames = field(repr=False)
+    find_targets: FindTargets | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(
+        cls, evidence: Evidence, classes: ClassNames, find_targets: FindTargets | None = None
+    ) -> "ResolvedEvidence":
+        """`evidence` itself, if it is already bound to these."""
+        if (
+            isinstance(evidence, cls)
+            and evidence.classes is classes
+            and find_targets in (None, evidence.find_targets)
+        ):
+            return evidence
+        return cls(**evidence.to_dict(), classes=classes, find_targets=find_targets)
+
+    def validate(self) -> "ResolvedEvidence":
+        """Itself. Raises `InputError` for an unknown word, a contradiction or a bad head target."""
+        _ = self.claims, self.head_targets
+        return self
+
+    @cached_property
+    def known_tags(self) -> Tags:
+        """The class indices that tags and counts give as present and as absent."""
+        return self.classes.resolve(self)
+
+    @cached_property
+    def head_targets(self) -> dict[str, Any]:
+        """By head name, the target of each head that the evidence has one for."""
+        return self.find_targets(self, self.classes) if self.find_targets else {}
+
+    @cached_property
+    def claims(self) -> dict[int, Claim]:
+        """By class index. Tags overrule captions, and a mention overrules another's denial."""
+        claims: dict[int, Claim] = {}
+        for mentions in self._mentions:
+            for index in {mention.class_index for mention in mentions}:
+                of_class = (mention for mention in mentions if mention.class_index == index)
+                least = _fewest_objects(of_class, self.classes.names[index])
+                if index in claims and claims[index].present:
+                    least = max(least, claims[index].least)
+                claims[index] = Claim(least > 0, mentioned=True, least=max(least, 1))
+
+        for index in self.known_tags.absent:
+            claims[index] = Claim(False, tagged=True)
+        for index in self.known_tags.present:
+            agreeing = claims[index] if index in claims and claims[index].present else Claim(True)
+            claims[index] = agreeing._replace(tagged=True)
+        for index, (number, exact) in self.classes.counts(self).items():
+            claims[index] = claims[index]._replace(least=number, counted=True, exact=exact)
+        return dict(sorted(claims.items()))
+
+    @property
+    def readings(self) -> list[dict[str, Any]]:
+        """Which words were read as which class, for the user to see. It is theirs to keep."""
+        index_of, names = self.classes.index, self.classes.names
+        mentions = (mention for in_caption in self._mentions for mention in in_caption)
+        rows = [
+            *(("captions", m.words, m.class_index, m.present, m.number) for m in mentions),
+            *(("tags", name, index_of(name), True, 0) for name in self.tags),
+            *(("absent_tags", name, index_of(name), False, 0) for name in self.absent_tags),
+            *(("counts", name, index_of(name), n > 0, n) for name, n in self.counts.items()),
+        ]
+        keys = ("source", "words", "class", "present", "count")
+        return [
+            dict(zip(keys, (source, words, names[index], present, count or None), strict=True))
+            for source, words, index, present, count in rows
+        ]
+
+    @cached_property
+    def _mentions(self) -> list[list[Mention]]:
+        return [find_mentions(caption, self.classes) for caption in self.captions]
+
+
+def read_claims(evidence: Evidence, classes: ClassNames) -> dict[int, Claim]:
+    """See `ResolvedEvidence.claims`."""
+    return ResolvedEvidence.of(evidence, classes).claims
+
+
+def _fewest_objects(mentions: Iterable[Mention], class_name: str) -> int:
+    """How many objects of one class a caption speaks of. Different kinds add up."""
+    by_kind: dict[str, int] = {}
+    for mention in (mention for mention in mentions if mention.present):
+        kind = singular(mention.words.split()[-1]) if mention.narrower else ""
+        by_kind[kind] = max(by_kind.get(kind, 0), mention.number or 1 + mention.plural)
+    least = max(by_kind.pop("", 0), sum(by_kind.values()))
+    # "Skis" are one object.
+    return min(least, 1) if is_plural(class_name) else least
