@@ -1,11 +1,11 @@
-# The experiments of docs/consistency-results.md. Each target trains the runs that it lacks, and
+# The experiments of docs/consistency-results.md. Each target trains any run that is missing, and
 # prints its table. `make -j` trains several at once. A run is a folder $(RUNS)/<name>.<seed>.
 RUNS = output/consistency
 SEEDS = 1 2 3
 CPU = --config-file configs/cpu
 INDEPENDENT = $(CPU)/dense_nyu.yaml
 CONSISTENT = $(CPU)/dense_nyu_consistent.yaml
-# Separate heads do not affect each other, so the controls can do without the third.
+# Separate heads do not affect each other, so the controls leave out the curvature head.
 TWO = MODEL.DENSE.DOMAINS '[depth, normals]' CONSISTENCY.ENERGY.PATHS '[]'
 few = EVIDENCE.DATASETS.few '{SOURCE: $1, COUNT: $2}' DATASETS.TRAIN few
 
@@ -64,7 +64,7 @@ seed = $(subst .,,$(suffix $*))
 $(RUNS)/%/$(DONE): | env
 	$(EV) $($(basename $*)) --opts SEED $(seed) OUTPUT_DIR $(RUNS)/$* $(OPTS)
 
-# $(call table,NAME,MEASURES,ROWS OF THREE SEEDS,ROWS OF ONE SEED)
+# $(call table,NAME,MEASURES,ROWS OF THREE SEEDS,ROWS OF ONE SEED) defines consistency-NAME.
 row = --row $1 $(foreach seed,$2,$(RUNS)/$1.$(seed))
 define table
 .PHONY: consistency-$1

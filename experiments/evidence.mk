@@ -1,5 +1,5 @@
-# The experiments of docs/paper.md and docs/results.md.
-# Each target first trains the baselines that it lacks.
+# The experiments of docs/paper.md and docs/results.md. README.md, beside this file, lists them.
+# Each target first trains any baseline that is missing.
 # OPTS adds config overrides to every command, as in `make paper-voc OPTS="EVIDENCE.CPU_THREADS 1"`.
 EV = $(BIN)/ev-detectron
 COMPARE = $(EV) compare --timed-images 5 --output output/$@ $(if $(OPTS),--opts $(OPTS))
