@@ -23,12 +23,14 @@ INSIDE_BORDER = (8, 6, 248, 186)
 
 
 def like(model: Image.Image, photo: Image.Image) -> Image.Image:
+    """`photo` at the size and JPEG quality of `model`."""
     fitted = ImageOps.fit(photo.convert("RGB"), model.size, Image.Resampling.LANCZOS)
     fitted.save(file := io.BytesIO(), "JPEG", qtables=model.quantization)
     return Image.open(file)
 
 
 def run(args: argparse.Namespace) -> None:
+    """Print the ROC-AUC with its 95% interval."""
     predictor = EvidencePredictor(config_from(args))
     rooms, photos = (
         [record["file_name"] for record in load_records(f"{name}_{args.split}", DenseLabels())]
@@ -41,7 +43,9 @@ def run(args: argparse.Namespace) -> None:
     known = [energy(Image.open(path)) for path in tqdm(rooms)]
     shifted = [energy(like(Image.open(rooms[0]), Image.open(path))) for path in tqdm(photos)]
     rng = np.random.default_rng(0)
-    drawn = [[rng.choice(one, len(one)) for one in (shifted, known)] for _ in range(1000)]
+    drawn = [
+        [rng.choice(energies, len(energies)) for energies in (shifted, known)] for _ in range(1000)
+    ]
     wins = np.array([mannwhitneyu(*pair).statistic for pair in [(shifted, known), *drawn]])
     auc = "{:.3f} [{:.3f}, {:.3f}]".format(*with_interval(wins / len(known) / len(shifted)))
     print(f"ROC-AUC {auc}. Mean energy: NYUv2 {np.mean(known):+.2f}, VOC {np.mean(shifted):+.2f}.")

@@ -25,15 +25,16 @@ KINDS = {
 
 
 def run(args: argparse.Namespace) -> None:
+    """Print the mean ROC-AUC for each kind of evidence."""
     cfg = config_from(args)
     cfg.EVIDENCE.TEST.ORACLE_TAGS = True
     predictor = EvidencePredictor(cfg)
     data = EvaluationSet(cfg, args.dataset, predictor.model)
     evidence, rng = [record["evidence"] for record in data.records], np.random.default_rng(0)
     # For each draw, whose evidence each image gets.
-    givers = np.tile(own := np.arange(len(evidence)), (DRAWS, 1))
+    givers = np.tile(images := np.arange(len(evidence)), (DRAWS, 1))
     for row in givers:
-        ring = rng.choice(own, len(own) // 10, replace=False)
+        ring = rng.choice(images, len(images) // 10, replace=False)
         row[ring] = np.roll(ring, 1)
 
     scores = {kind: np.zeros(givers.shape) for kind in KINDS}
@@ -46,7 +47,8 @@ def run(args: argparse.Namespace) -> None:
                 scores[kind][givers[:, image] == giver, image] = priority(entry)
     for kind, by_draw in scores.items():
         groups = [
-            (one[row != own], one[row == own]) for one, row in zip(by_draw, givers, strict=True)
+            (priorities[row != images], priorities[row == images])
+            for priorities, row in zip(by_draw, givers, strict=True)
         ]
         aucs = [mannwhitneyu(a, b).statistic / len(a) / len(b) for a, b in groups]
         low, high = np.percentile(aucs, [2.5, 97.5])

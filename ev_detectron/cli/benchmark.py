@@ -15,6 +15,7 @@ from .common import config_from
 
 
 def run(args: argparse.Namespace) -> None:
+    """Run the benchmark that `args.subject` names, and print its table."""
     cfg = config_from(args)
     if args.subject == "training":
         print(benchmark_training(cfg, args.steps))
@@ -29,6 +30,6 @@ def run(args: argparse.Namespace) -> None:
         if args.subject == "inference":
             print(benchmark_inference(cfg, dataset, args.images, args.only))
         else:
-            flags = ["--no-pictures"] * args.no_pictures
+            flags = ["--no-pictures"] if args.no_pictures else []
             flags += [f"--import={module}" for module in args.imports]
             print(benchmark_scaling(cfg, dataset, args.images, flags))

@@ -8,21 +8,18 @@ from detectron2.utils import comm
 
 from ..errors import InputError
 from ..evaluation import EvaluationSet
-from ..evaluation.json_files import write_json
 from ..experiments.compare import compare
-from ..experiments.plots import plot_sweeps
-from ..experiments.report import comparison_page, format_comparison
-from ..experiments.studies import Study
+from ..experiments.report import format_comparison, save_comparison
+from ..experiments.studies import Baseline, Study, load_baseline
 from ..inference import launch
-from ..loading import load_config, load_model
+from ..loading import load_model
 from ..loading.config_files import as_pairs
 from ..modeling import EvidenceModel
 from .common import config_from
 
-Baseline = tuple[str, CfgNode, EvidenceModel]
-
 
 def run(args: argparse.Namespace) -> None:
+    """Score the methods on each data set, and save the tables."""
     cfg = config_from(args)
     cfg.EVIDENCE.TEST.ORACLE_TAGS |= args.oracle_tags
     cfg.EVIDENCE.TEST.ORACLE_COUNTS |= args.oracle_counts
@@ -44,7 +41,7 @@ def _run_process(cfg: CfgNode, args: argparse.Namespace) -> None:
     if not names:
         raise InputError("DATASETS.TEST is empty. Name a data set with --dataset.")
     model = load_model(cfg)
-    baselines = [_load_baseline(cfg, *words) for words in args.baseline]
+    baselines = [load_baseline(cfg, *words) for words in args.baseline]
     # Every row is scored on the same images, so none that any of the models was trained on.
     seen = {key for *_, other in baselines for key in other.provenance.get("training_images", [])}
     sets = [EvaluationSet(cfg, name, model, seen) for name in names]
@@ -63,23 +60,8 @@ def _run_process(cfg: CfgNode, args: argparse.Namespace) -> None:
         if comm.is_main_process():
             oracle = f"_oracle_{data.oracle}" if data.oracle else ""
             scales = "_multi_scale" if comparison["multi_scale"] else ""
-            _save(comparison, folder / f"compare_{data.name}{oracle}{scales}")
-
-
-def _load_baseline(main: CfgNode, name: str, config_file: str, *opts: str) -> Baseline:
-    """It runs where the main model does, and on the same scales and flips."""
-    shared = ["MODEL.DEVICE", main.MODEL.DEVICE, "EVIDENCE.CPU_THREADS", main.EVIDENCE.CPU_THREADS]
-    try:
-        cfg = load_config(config_file, [*shared, "TEST.AUG", dict(main.TEST.AUG), *opts])
-        trained = Path(cfg.OUTPUT_DIR, "model_final.pth")
-        if "MODEL.WEIGHTS" not in opts[::2]:
-            # The config's own weights are where its training started.
-            if not trained.is_file():
-                raise InputError(f"{trained} does not exist. Train it, or give MODEL.WEIGHTS.")
-            cfg.MODEL.WEIGHTS = str(trained)
-        return name, cfg, load_model(cfg)
-    except InputError as error:
-        raise InputError(f"--baseline {name}: {error}") from None
+            save_comparison(comparison, stem := folder / f"compare_{data.name}{oracle}{scales}")
+            print(f"{format_comparison(comparison)}\nSaved as {stem}.html, .md and .json.")
 
 
 def _plan(
@@ -115,13 +97,3 @@ def _plan(
             ) from None
         study.add_sweep(key, numbers, as_pairs(opts))
     return study
-
-
-def _save(comparison: dict, stem: Path) -> None:
-    table = format_comparison(comparison)
-    write_json(Path(f"{stem}.json"), comparison)
-    Path(f"{stem}.md").write_text(table, encoding="utf-8")
-    if sweeps := plot_sweeps(comparison):
-        Path(f"{stem}_sweeps.png").write_bytes(sweeps)
-    Path(f"{stem}.html").write_bytes(comparison_page(comparison, sweeps))
-    print(f"{table}\nSaved as {stem}.html, .md and .json.")

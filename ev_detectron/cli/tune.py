@@ -1,7 +1,6 @@
 """`ev-detectron tune`."""
 
 import argparse
-import os
 from pathlib import Path
 
 from detectron2.config import CfgNode
@@ -18,6 +17,7 @@ from .common import config_from
 
 
 def run(args: argparse.Namespace) -> None:
+    """Choose settings on the tuning split, and write `tuned.yaml`."""
     cfg = config_from(args)
     if not (args.dataset or cfg.EVIDENCE.TUNE_DATASET):
         raise InputError("Name a tuning split with --dataset or EVIDENCE.TUNE_DATASET.")
@@ -36,7 +36,7 @@ def _run_process(cfg: CfgNode, args: argparse.Namespace) -> None:
     data = EvaluationSet(data_cfg, args.dataset or cfg.EVIDENCE.TUNE_DATASET, model)
     check_disjoint(cfg, data)
     scoring = data.task.scoring(cfg, data)
-    measures = {one.label.lower(): one for one in scoring.measures if not one.is_error}
+    measures = {m.label.lower(): m for m in scoring.measures if not m.is_error}
     if not measures:
         raise InputError("This model predicts no classes, so evidence has nothing to tune.")
     measure = measures.get(args.task.lower()) if args.task else scoring.tuning_measure
@@ -59,14 +59,8 @@ def _run_process(cfg: CfgNode, args: argparse.Namespace) -> None:
 
 
 def _report(tuner: Tuner, summary: str, path: Path) -> None:
-    rows = [[_describe(one.settings), one.evidence, one.score] for one in tuner.history]
-    tuned = tuner.config()
-    # So that the file predicts from any folder, and on any device.
-    del tuned.MODEL["DEVICE"]
-    if os.path.exists(tuned.MODEL.WEIGHTS):
-        tuned.MODEL.WEIGHTS = os.path.abspath(tuned.MODEL.WEIGHTS)
-    path.write_text(f"# {summary}\n{tuned.dump()}", encoding="utf-8")
-
+    rows = [[_describe(tried.settings), tried.evidence, tried.score] for tried in tuner.history]
+    tuner.save(path, summary)
     if rows:
         print(tabulate(rows, ["change", "evidence", "score"], tablefmt="github", floatfmt=".2f"))
     print(f"\n{summary}\nBest: {_describe(tuner.best)}\nWrote {path}.")

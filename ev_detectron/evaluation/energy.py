@@ -1,6 +1,6 @@
 """The energy of a data set, and how well it tells the error."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -25,21 +25,21 @@ class _Correlation(Scores):
 
 
 def energy_scores(
-    energy: ConsistencyEnergy, outputs: Iterable[Result], scores: dict[Measure, Scores]
+    energy: ConsistencyEnergy, outputs: Sequence[Result], scores: dict[Measure, Scores]
 ) -> dict[Measure, Scores]:
-    """
+    """Each path's mean inconsistency, the mean energy, and its correlation with the error.
+
     Args:
         outputs: those of `WithEnergy`, for the images that `scores` are of.
         scores: the task's. The error is that of the domain in which the first path ends, if the
             task scores that, and else that of its headline measure.
     """
-    outputs = list(outputs)
     found: dict[Measure, Scores] = {}
     for path in outputs[0]["inconsistency"]:
-        raw = np.array([one["inconsistency"][path] for one in outputs])
+        raw = np.array([output["inconsistency"][path] for output in outputs])
         found[Measure(path, "inconsistency", path, "", is_error=True)] = MeanScores(raw)
     if energy.calibration:
-        energies = np.array([one["energy"] for one in outputs])
+        energies = np.array([output["energy"] for output in outputs])
         found[Measure("energy", "mean", "energy", "")] = MeanScores(energies)
         ending = (measure for measure in scores if measure.task == energy.paths[0][-1])
         if measure := next(ending, None) or next(iter(scores), None):

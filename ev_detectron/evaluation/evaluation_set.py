@@ -13,7 +13,7 @@ from .tasks import task_of
 
 
 def check_classes(model: EvidenceModel, dataset_name: str) -> None:
-    """Labels in another order than the model's would train or score in silence."""
+    """Refuse a data set whose classes differ from the model's, or are in another order."""
     classes = task_of(model).labels.classes(dataset_name)
     if not (names := classes.names) or not model.has_classes:
         return
@@ -60,10 +60,11 @@ class EvaluationSet:
 
     @property
     def description(self) -> str:
+        """The name, the number of images and the kinds of evidence, for tables."""
         captions = max(len(record["evidence"].captions) for record in self.records)
         tagged = any(r["evidence"].to_dict().keys() - {"captions", "extra"} for r in self.records)
         kinds = {
-            f"{captions} caption{'s' * (captions > 1)}": captions,
+            "1 caption" if captions == 1 else f"{captions} captions": captions,
             f"oracle {self.oracle}" if self.oracle else "tags": tagged,
             "extra evidence": any(record["evidence"].extra for record in self.records),
         }
@@ -72,7 +73,7 @@ class EvaluationSet:
         return f"{self.name} ({len(self.records)} images{note}), with {evidence}"
 
     def check(self, conditioned: ConditionedModel) -> None:
-        """Refuse bad evidence now, not hours into the run."""
+        """Raise `InputError` for any image's bad evidence, before a long run starts."""
         for record in self.records:
             try:
                 conditioned.check(record["evidence"])

@@ -17,7 +17,7 @@ def swapped_evidence(records: Records) -> dict[Any, Evidence]:
     """Each image gets the evidence of the next in a shuffled ring, so none keeps its own."""
     ring = np.random.default_rng(0).permutation(len(records))
     pairs = zip(ring, np.roll(ring, 1), strict=True)
-    return {records[own]["image_id"]: records[other]["evidence"] for own, other in pairs}
+    return {records[taker]["image_id"]: records[giver]["evidence"] for taker, giver in pairs}
 
 
 def with_wrong_tags(records: Records, classes: ClassNames, count: int) -> dict[Any, Evidence]:

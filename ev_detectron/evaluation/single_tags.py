@@ -27,20 +27,17 @@ class SingleTags:
         if not data.labels.are_objects:
             raise InputError("The study of single tags is for models that detect objects.")
         self._cfg, self._conditioned, self._data = cfg, conditioned, data
-        self._there: dict[Any, list[int]] = {}
-        self._not_there: dict[Any, list[int]] = {}
+        self._present: dict[Any, list[int]] = {}
+        self._absent: dict[Any, list[int]] = {}
         for record in data.labelled:
             present, order = data.labels.present(record), class_order(record, data.classes)
-            self._there[record["image_id"]] = [i for i in order if i in (present or ())]
-            self._not_there[record["image_id"]] = [i for i in order if i not in (present or ())]
+            self._present[record["image_id"]] = [i for i in order if i in (present or ())]
+            self._absent[record["image_id"]] = [i for i in order if i not in (present or ())]
         self.trials = [
-            self._trial("tags", self._there, slice(0)),
-            self._trial("tags", self._there, slice(1)),
-            self._trial("absent_tags", self._there, slice(1)),
-            *(
-                self._trial("tags", self._not_there, slice(n, n + 1))
-                for n in range(FALSE_TAG_DRAWS)
-            ),
+            self._trial("tags", self._present, slice(0)),
+            self._trial("tags", self._present, slice(1)),
+            self._trial("absent_tags", self._present, slice(1)),
+            *(self._trial("tags", self._absent, slice(n, n + 1)) for n in range(FALSE_TAG_DRAWS)),
         ]
 
     def _trial(self, field: str, classes: dict[Any, list[int]], drawn: slice) -> Trial:
@@ -52,21 +49,23 @@ class SingleTags:
         return Trial("", self._cfg, self._conditioned, evidence, "single tags", output="boxes")
 
     def figures(self) -> dict[str, Any]:
-        """Each is a count, and the number of cases that it is out of."""
+        """By name, a "count" and the number of cases that it is "of"."""
         ids = self._data.classes.category_ids
         plain, true, denied, *false = (_confident(trial.results) for trial in self.trials)
         kept, spared, invented = [], [], []
-        for image_id, there in self._there.items():
+        for image_id, there in self._present.items():
             for found in plain[image_id] if there else []:
                 if found["category_id"] != ids[there[0]]:
                     kept.append(_is_among(found, true[image_id]))
                 elif found["score"] > SURE_SCORE:
                     spared.append(_is_among(found, denied[image_id]))
-            for index, after in zip(self._not_there[image_id], false, strict=False):
-                seen = ({one["category_id"] for one in r[image_id]} for r in (plain, after))
+            for index, after in zip(self._absent[image_id], false, strict=False):
+                seen = ({found["category_id"] for found in r[image_id]} for r in (plain, after))
                 invented.append([ids[index] in classes for classes in seen] == [False, True])
         cases = {"others_kept": kept, "invented": invented, "sure_kept": spared}
-        counts = {name: {"count": sum(one), "of": len(one)} for name, one in cases.items()}
+        counts = {
+            name: {"count": sum(outcomes), "of": len(outcomes)} for name, outcomes in cases.items()
+        }
         return {"method": self._conditioned.method, **counts}
 
 
@@ -79,6 +78,6 @@ def _confident(results: list[Result]) -> dict[Any, list[Result]]:
 
 
 def _is_among(found: Result, others: list[Result]) -> bool:
-    boxes = [one["bbox"] for one in others if one["category_id"] == found["category_id"]]
+    boxes = [other["bbox"] for other in others if other["category_id"] == found["category_id"]]
     overlaps = mask_util.iou([found["bbox"]], boxes, [0] * len(boxes))
     return bool(boxes) and bool(overlaps.max() > SAME_OBJECT_IOU)

@@ -22,7 +22,8 @@ class Tags(NamedTuple):
 
 
 class Meaning(NamedTuple):
-    """
+    """What some words can stand for.
+
     Attributes:
         indices: the classes that some words can mean. More than one makes them ambiguous.
         narrower: whether they name only a kind of it, as "man" does of "person".
@@ -33,6 +34,8 @@ class Meaning(NamedTuple):
 
 
 class Count(NamedTuple):
+    """A number of objects: exactly so many, or at least."""
+
     number: int
     exact: bool
 
@@ -72,15 +75,17 @@ class ClassNames:
 
     def matches(self, names: Iterable[str]) -> bool:
         """Whether `names` are these classes in this order, with or without the stuff."""
-        own = [fold(name) for name in self.names]
-        return [fold(name) for name in names] in (own, own[: self.num_things])
+        folded = [fold(name) for name in self.names]
+        return [fold(name) for name in names] in (folded, folded[: self.num_things])
 
     def with_stuff(self, names: Sequence[str]) -> "ClassNames":
+        """These things, followed by a panoptic model's stuff classes."""
         first = max(self.category_ids) + 1
         ids = [*self.category_ids, *range(first, first + len(names))]
         return replace(self, names=[*self.names, *names], category_ids=ids)
 
     def meaning(self, words: str) -> Meaning | None:
+        """None for words that name no class."""
         # Look-up ignores hyphens, but "-dog" is a common way to write "no dog".
         if re.match(r"-\w", words) and words not in self.names:
             return None
@@ -89,6 +94,7 @@ class ClassNames:
         return self._meanings.get(singular(words))
 
     def index(self, name: str) -> int:
+        """The index of the one class that a tag names. Raises `InputError` otherwise."""
         return self._tag(name).indices[0]
 
     def resolve(self, evidence: Evidence) -> Tags:
@@ -149,7 +155,7 @@ class ClassNames:
                     + suggestion(str(name), self.names)
                 )
             words = words.split(",") if isinstance(words, str) else words
-            if not isinstance(words, Sequence) or not all(isinstance(one, str) for one in words):
+            if not isinstance(words, Sequence) or not all(isinstance(word, str) for word in words):
                 raise InputError(f"The aliases of '{name}' must be a list of strings: {words!r}.")
             for word in filter(str.strip, words):
                 named = self._by_folded.get(fold(word), found)[0]

@@ -1,4 +1,4 @@
-"""Real keyword lists are full of words that are no class. Those of files are skipped."""
+"""Dropping the tags from evidence files that match no class."""
 
 import difflib
 from collections import Counter
@@ -11,7 +11,7 @@ from .evidence import Evidence
 from .resolved import ResolvedEvidence
 from .text.words import fold
 
-_LEAST_LIKENESS = 0.75
+_MIN_SIMILARITY = 0.75
 
 
 class WordFilter:
@@ -34,9 +34,15 @@ class WordFilter:
         counts = evidence.counts.items()
         known = replace(
             evidence,
-            tags=[word for word in evidence.tags if self._tells(word, present=True)],
-            absent_tags=[word for word in evidence.absent_tags if self._tells(word, present=False)],
-            counts={word: count for word, count in counts if self._tells(word, present=count > 0)},
+            tags=[word for word in evidence.tags if self._names_one_class(word, present=True)],
+            absent_tags=[
+                word for word in evidence.absent_tags if self._names_one_class(word, present=False)
+            ],
+            counts={
+                word: count
+                for word, count in counts
+                if self._names_one_class(word, present=count > 0)
+            },
         )
         fields = ("tags", "absent_tags", "counts")
         words = [
@@ -50,7 +56,7 @@ class WordFilter:
         # The skipped word may be a misspelt class, which an exhaustive list would then erase.
         return replace(known, tags_exhaustive=known.tags_exhaustive and not words), words
 
-    def _tells(self, word: str, *, present: bool) -> bool:
+    def _names_one_class(self, word: str, *, present: bool) -> bool:
         meaning = self._classes.meaning(word)
         return (
             meaning is not None and len(meaning.indices) == 1 and (present or not meaning.narrower)
@@ -62,13 +68,16 @@ class WordFilter:
         return [(word, images, self._nearest(word)) for word, images in ranked]
 
     def summary(self, count: int = 10) -> str:
-        listed = (
-            f"'{word}' ({images}{f'; {nearest}?' * bool(nearest)})"
+        """A note on the `count` words that were skipped most."""
+        listed = [
+            f"'{word}' ({images}; {nearest}?)" if nearest else f"'{word}' ({images})"
             for word, images, nearest in self.most_skipped(count)
-        )
+        ]
+        if len(self.skipped) > count:
+            listed.append("...")
         return (
-            f"Skipped {len(self.skipped)} word(s) that name no single class: {', '.join(listed)}"
-            f"{', ...' * (len(self.skipped) > count)}. EVIDENCE.ALIASES can add names."
+            f"Skipped {len(self.skipped)} word(s) that name no single class: {', '.join(listed)}. "
+            "EVIDENCE.ALIASES can add names."
         )
 
     def _nearest(self, word: str) -> str:
@@ -78,5 +87,5 @@ class WordFilter:
         by_folded = {fold(name): name for name in names}
         # Two swapped letters leave little in common in a short word.
         swapped = [name for name in by_folded if sorted(name) == sorted(fold(word))]
-        near = swapped or difflib.get_close_matches(fold(word), by_folded, 1, _LEAST_LIKENESS)
+        near = swapped or difflib.get_close_matches(fold(word), by_folded, 1, _MIN_SIMILARITY)
         return by_folded[near[0]] if near else ""

@@ -10,7 +10,7 @@ import numpy as np
 from tabulate import tabulate
 
 from ..errors import InputError, check_format_version, suggestion
-from ..evaluation.measures import RESAMPLES_FILE, RESAMPLES_VERSION
+from ..evaluation.evaluator import RESAMPLES_FILE, RESAMPLES_VERSION
 from ..evaluation.resampling import with_interval
 
 
@@ -24,7 +24,7 @@ def contrast(rows: Mapping[str, Sequence[Path]], measures: Sequence[str] = ()) -
     runs = {name: [_read(folder) for folder in folders] for name, folders in rows.items()}
     baseline = next(iter(runs.values()))
     first, known = baseline[0], baseline[0]["measures"]
-    for run in (run for own in runs.values() for run in own):
+    for run in (run for seeds in runs.values() for run in seeds):
         if (run["images"], run["resamples"]) != (first["images"], first["resamples"]):
             raise InputError(
                 f"{run['path']} and {first['path']} differ in their images or in "
@@ -35,8 +35,12 @@ def contrast(rows: Mapping[str, Sequence[Path]], measures: Sequence[str] = ()) -
             raise InputError(f"{first['path']} has no '{measure}'.{suggestion(measure, known)}")
     columns = list(measures or known)
     table = [
-        [name, len(own), *(_cell(own, None if own is baseline else baseline, m) for m in columns)]
-        for name, own in runs.items()
+        [
+            name,
+            len(seeds),
+            *(_cell(seeds, None if seeds is baseline else baseline, m) for m in columns),
+        ]
+        for name, seeds in runs.items()
     ]
     headers = ["", "runs", *columns]
     return f"{first['data']}\n\n{tabulate(table, headers, 'github', disable_numparse=True)}\n"
@@ -46,20 +50,20 @@ def _cell(runs: list[dict], baseline: list[dict] | None, measure: str) -> str:
     if not all(measure in run["measures"] for run in runs):
         return ""
     by_run = _samples(runs, measure)
-    own = by_run.mean(axis=0)
-    if not math.isfinite(own[0]):
+    mean = by_run.mean(axis=0)
+    if not math.isfinite(mean[0]):
         return ""
-    digits = 2 if abs(own[0]) >= 1 else 4
-    text = f"{own[0]:.{digits}f}"
+    digits = 2 if abs(mean[0]) >= 1 else 4
+    text = f"{mean[0]:.{digits}f}"
     if len(runs) > 1:
         text += f" ±{by_run[:, 0].std(ddof=1):.{digits}f}"
     if baseline is None or not all(measure in run["measures"] for run in baseline):
         return text
     other = _samples(baseline, measure).mean(axis=0)
     if runs[0]["measures"][measure]["is_error"]:
-        change = "{:+.1f}% [{:+.1f}, {:+.1f}]".format(*with_interval(100 * (own / other - 1)))
+        change = "{:+.1f}% [{:+.1f}, {:+.1f}]".format(*with_interval(100 * (mean / other - 1)))
     else:
-        change = "{:+.2f} [{:+.2f}, {:+.2f}]".format(*with_interval(own - other))
+        change = "{:+.2f} [{:+.2f}, {:+.2f}]".format(*with_interval(mean - other))
     return f"{text}, {change}"
 
 

@@ -15,7 +15,8 @@ from ..outputs.base import Result
 
 
 class EvidenceKind(NamedTuple):
-    """
+    """One kind of evidence for a data set.
+
     Attributes:
         evidence: by image id.
         as_tags: for counts, the name of the kind that gives the same classes as tags.

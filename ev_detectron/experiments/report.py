@@ -4,16 +4,18 @@ import base64
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from tabulate import tabulate
 
 from ..conditioning.regions import CONFIDENT_SCORE
+from ..evaluation.json_files import write_json
 from ..evaluation.metrics.instance_scores import PRECISION_RECALL_SCORE
 from ..evaluation.single_tags import SURE_SCORE
 from ..outputs.pages import render
 from .compare import BASELINES
-from .plots import plot_gains
+from .plots import plot_gains, plot_sweeps
 
 Row = dict[str, Any]
 # A line of a table, by header.
@@ -26,7 +28,17 @@ _SINGLE_TAGS = {
 }
 
 
+def save_comparison(comparison: dict[str, Any], stem: Path) -> None:
+    """Write `stem` with .json, .md and .html, and with _sweeps.png if there are sweeps."""
+    write_json(Path(f"{stem}.json"), comparison)
+    Path(f"{stem}.md").write_text(format_comparison(comparison), encoding="utf-8")
+    if sweeps := plot_sweeps(comparison):
+        Path(f"{stem}_sweeps.png").write_bytes(sweeps)
+    Path(f"{stem}.html").write_bytes(comparison_page(comparison, sweeps))
+
+
 def format_comparison(comparison: dict[str, Any]) -> str:
+    """What `compare` returned, as Markdown tables."""
     tables = (
         part for title, lines in _tables(comparison).items() for part in (title, _markdown(lines))
     )
@@ -35,7 +47,8 @@ def format_comparison(comparison: dict[str, Any]) -> str:
 
 
 def comparison_page(comparison: dict[str, Any], sweeps: bytes | None) -> bytes:
-    """
+    """The same tables as an HTML page, with plots.
+
     Args:
         sweeps: what `plot_sweeps` gave.
     """
@@ -50,7 +63,7 @@ def comparison_page(comparison: dict[str, Any], sweeps: bytes | None) -> bytes:
 
 
 def _description(comparison: dict[str, Any]) -> str:
-    return comparison["data"] + ", multi-scale" * comparison["multi_scale"]
+    return comparison["data"] + (", multi-scale" if comparison["multi_scale"] else "")
 
 
 def _tables(comparison: dict[str, Any]) -> dict[str, list[Line]]:
@@ -59,8 +72,8 @@ def _tables(comparison: dict[str, Any]) -> dict[str, list[Line]]:
     main = [row for row in rows if not row["study"]]
     tables = {"": _gains_table(main, measures, timed=comparison["timed_images"] > 0)}
     for task, measure in measures.items():
-        own = [row for row in main if row["task"] == task]
-        tables[f"Details of {measure['label']}"] = _details_table(own)
+        of_task = [row for row in main if row["task"] == task]
+        tables[f"Details of {measure['label']}"] = _details_table(of_task)
     tables["Studies"] = _gains_table([row for row in rows if row["study"]], measures, timed=False)
     if figures := comparison["single_tags"]:
         tables["Single tags"] = _single_tags_table(figures)

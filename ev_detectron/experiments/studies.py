@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -13,10 +14,14 @@ from ..evaluation import EvaluationSet, Trial, check_classes
 from ..evaluation.false_evidence import swapped_evidence, with_missing_tags, with_wrong_tags
 from ..evaluation.single_tags import SingleTags
 from ..evidence import Evidence
+from ..loading import load_config, load_model
 from ..loading.config_files import with_conditioning_settings
 from ..modeling import EvidenceModel
 from .compare import BASELINES
 from .evidence_kinds import evidence_kinds
+
+# A row's name, and the config and model behind it.
+Baseline = tuple[str, CfgNode, EvidenceModel]
 
 
 class Study:
@@ -29,7 +34,9 @@ class Study:
         self, cfg: CfgNode, model: EvidenceModel, data: EvaluationSet, methods: Sequence[str]
     ) -> None:
         self._cfg, self._model, self._data = cfg, model, data
-        names = list(dict.fromkeys([*BASELINES, *(resolve_method(one, model) for one in methods)]))
+        names = list(
+            dict.fromkeys([*BASELINES, *(resolve_method(name, model) for name in methods)])
+        )
         self._subject = names[min(len(BASELINES), len(names) - 1)]
         # Where there is nothing to prune, that baseline is plain inference.
         stand_ins = {} if model.belief_sets else {"prune": "none"}
@@ -38,6 +45,7 @@ class Study:
         self._methods = list(self.trials)
 
     def add_variant(self, name: str, settings: Mapping[str, Any]) -> None:
+        """A row for the subject with other conditioning settings."""
         self._add(self._trial(name, settings))
         self._methods.append(self.trials[-1])
 
@@ -51,20 +59,23 @@ class Study:
         self._add(Trial(name, cfg, ConditionedModel(cfg, model)))
 
     def add_control(self) -> None:
+        """A row for the subject with another image's evidence."""
         if len(self._data.labelled) > 1:
             trial = self._trial(f"control: {self._subject}, another image's evidence", {})
             self._add(replace(trial, evidence=swapped_evidence(self._data.labelled)))
 
     def add_wrong_tags(self, count: int) -> None:
+        """The rows again, with `count` absent classes tagged as present in each image."""
         evidence = with_wrong_tags(self._data.labelled, self._model.classes, count)
-        self._repeat(f"{count} wrong tag{'s' * (count != 1)}", evidence)
+        self._repeat(_tags(count, "wrong"), evidence)
 
     def add_missing_tags(self, count: int) -> None:
+        """The rows again, with `count` true tags dropped from each image."""
         for ruled_out, claim in ((True, "rest ruled out"), (False, "rest unknown")):
             evidence = with_missing_tags(
                 self._data.labelled, self._model.classes, count, ruled_out=ruled_out
             )
-            self._repeat(f"{count} missing tag{'s' * (count != 1)}, {claim}", evidence)
+            self._repeat(f"{_tags(count, 'missing')}, {claim}", evidence)
 
     def add_evidence_kinds(self) -> None:
         """The subject and pruning, with each kind of true evidence alone."""
@@ -74,10 +85,12 @@ class Study:
                 self._add(replace(trial, as_tags=kind.as_tags))
 
     def add_single_tags(self) -> None:
+        """Count what one true or false tag does to the subject's detections."""
         subject = self._trial("", {})
         self.single_tags = SingleTags(subject.cfg, subject.conditioned, self._data)
 
     def add_sweep(self, key: str, values: Sequence[float], fixed: Mapping[str, Any]) -> None:
+        """A row for each value of one setting, with the `fixed` ones changed too."""
         others = "".join(f", {name} {value}" for name, value in fixed.items())
         study = f"{key}{others}".replace("EVIDENCE.", "")
         for value in values:
@@ -99,3 +112,23 @@ class Study:
         if any((trial.study, trial.name) == (other.study, other.name) for other in self.trials):
             raise InputError(f"Two rows are both '{' '.join([trial.study, trial.name]).strip()}'.")
         self.trials.append(trial)
+
+
+def _tags(count: int, kind: str) -> str:
+    return f"{count} {kind} {'tag' if count == 1 else 'tags'}"
+
+
+def load_baseline(main: CfgNode, name: str, config_file: str, *opts: str) -> Baseline:
+    """Another trained model, on the device, scales and flips of the `main` config."""
+    shared = ["MODEL.DEVICE", main.MODEL.DEVICE, "EVIDENCE.CPU_THREADS", main.EVIDENCE.CPU_THREADS]
+    try:
+        cfg = load_config(config_file, [*shared, "TEST.AUG", dict(main.TEST.AUG), *opts])
+        trained = Path(cfg.OUTPUT_DIR, "model_final.pth")
+        if "MODEL.WEIGHTS" not in opts[::2]:
+            # The config's own weights are where its training started.
+            if not trained.is_file():
+                raise InputError(f"{trained} does not exist. Train it, or give MODEL.WEIGHTS.")
+            cfg.MODEL.WEIGHTS = str(trained)
+        return name, cfg, load_model(cfg)
+    except InputError as error:
+        raise InputError(f"--baseline {name}: {error}") from None

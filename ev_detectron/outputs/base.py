@@ -53,6 +53,7 @@ class Presenter:
         raise NotImplementedError
 
     def changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[Change]:
+        """What the evidence changed, from the plain output to the conditioned one."""
         raise NotImplementedError
 
     def draw(self, photo: np.ndarray, output: dict[str, Any]) -> np.ndarray:

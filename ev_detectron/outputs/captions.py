@@ -10,6 +10,8 @@ from .base import Change, Presenter, Result
 
 
 class CaptionPresenter(Presenter):
+    """A caption."""
+
     unchanged = "the caption did not change"
 
     def export(self, output: dict[str, Any], image: dict[str, Any]) -> tuple[list[Result], dict]:

@@ -18,7 +18,8 @@ _RESIZED_PIXELS = 50_000_000
 def coco_results(
     detections: Instances, image: dict[str, Any], classes: ClassNames
 ) -> list[dict[str, Any]]:
-    """
+    """One dict for each detection, with an XYWH box in pixels and an RLE mask.
+
     Args:
         detections: in the frame of the model's input. Masks are best not yet pasted.
         image: has the "image_id", "height" and "width" to give results for.
@@ -67,5 +68,6 @@ def _bilinear_weights(start: float, end: float, pixels: int, bins: int) -> tuple
 
 
 def encode_mask(mask: np.ndarray) -> dict[str, Any]:
+    """The RLE of an (H, W) boolean mask, fit for JSON."""
     rle = mask_util.encode(np.asfortranarray(mask).view(np.uint8))
     return {"size": rle["size"], "counts": rle["counts"].decode()}

@@ -21,6 +21,8 @@ _STRIP_PIXELS = 2_000_000
 
 
 class DensePresenter(SemSegPresenter):
+    """A map for each domain. A label map among them is presented as usual."""
+
     def __init__(self, classes: ClassNames, domains: Sequence[str] = ()) -> None:
         super().__init__(classes)
         self.map_names = domains

@@ -20,10 +20,10 @@ def _confident(instances: Instances) -> Instances:
     return instances[instances.scores > CONFIDENT_SCORE]
 
 
-def _counterparts(own: Instances, others: Instances) -> list[float]:
-    """For each of `own`, the score of the one of `others` with its class and its place, or 0."""
-    overlaps = pairwise_iou(own.pred_boxes, others.pred_boxes)
-    overlaps *= own.pred_classes[:, None] == others.pred_classes
+def _counterparts(detections: Instances, others: Instances) -> list[float]:
+    """For each detection, the score of the one of `others` with its class and place, or 0."""
+    overlaps = pairwise_iou(detections.pred_boxes, others.pred_boxes)
+    overlaps *= detections.pred_classes[:, None] == others.pred_classes
     nearest = F.pad(overlaps, (1, 0), value=SAME_OBJECT_IOU).argmax(dim=1)
     return F.pad(others.scores, (1, 0))[nearest].tolist()
 
@@ -35,7 +35,7 @@ def describe_changes(
     before, after = before.to("cpu"), after.to("cpu")
     old, new = _confident(before), _confident(after)
     old_names, new_names = (
-        [class_names[i] for i in one.pred_classes.tolist()] for one in (old, new)
+        [class_names[i] for i in found.pred_classes.tolist()] for found in (old, new)
     )
     gone = {row: now for row, now in enumerate(_counterparts(old, after)) if now <= CONFIDENT_SCORE}
     overlaps = pairwise_iou(new.pred_boxes, old.pred_boxes).tolist()
@@ -61,6 +61,8 @@ def describe_changes(
 
 
 class InstancePresenter(Presenter):
+    """Detections. Pictures and descriptions cover the confident ones."""
+
     # Masks that are not yet pasted.
     output, quick_output = "detections", "boxes"
     confident_score = CONFIDENT_SCORE

@@ -22,6 +22,8 @@ def _palette() -> np.ndarray:
 
 
 class SemSegPresenter(Presenter):
+    """A label map, from (classes, H, W) logits."""
+
     output = quick_output = "scores"
     map_names: Sequence[str] = ("sem_seg",)
     unchanged = "no class gained or lost a notable area"
@@ -37,14 +39,14 @@ class SemSegPresenter(Presenter):
         probabilities, winners = output["sem_seg"].softmax(dim=0).max(dim=0)
         annotations = []
         for label in foreground:
-            mask, own = encode_mask(labels == label), probabilities[winners == label]
+            mask, scores = encode_mask(labels == label), probabilities[winners == label]
             annotations.append(
                 {
                     "image_id": image["image_id"],
                     "category_id": label,
                     "bbox": mask_util.toBbox(mask).tolist(),
                     # A class can win only between the pixels that the model scored.
-                    "score": own.mean().item() if len(own) else 0.0,
+                    "score": scores.mean().item() if len(scores) else 0.0,
                     "segmentation": mask,
                 }
             )
@@ -56,7 +58,9 @@ class SemSegPresenter(Presenter):
     def changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[Change]:
         """One for each class whose share of the image changed, and each area that was renamed."""
         names, size = self.classes.names, len(self.classes)
-        first, second = (one["sem_seg"].max(dim=0).indices.flatten() for one in (before, after))
+        first, second = (
+            output["sem_seg"].max(dim=0).indices.flatten() for output in (before, after)
+        )
         pairs = (first * size + second).bincount(minlength=size * size)
         moved = pairs.view(size, size).cpu().numpy() / len(first)
         old, new = moved.sum(axis=1), moved.sum(axis=0)

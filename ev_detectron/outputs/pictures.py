@@ -13,6 +13,7 @@ PANEL_GAP = 8
 
 
 def panel_photo(image: Image.Image) -> np.ndarray:
+    """The RGB image as (H, W, 3), at the size of a panel."""
     scale = _PANEL_SIDE / max(image.size)
     width, height = (max(1, round(side * scale)) for side in image.size)
     return np.asarray(image.resize((width, height), reducing_gap=3))
@@ -26,6 +27,7 @@ def first_panel(picture: Image.Image, height: int, width: int) -> np.ndarray:
 
 
 def draw_panels(panels: Sequence[tuple[str, np.ndarray]]) -> Image.Image:
+    """A picture of (title, (H, W, 3) RGB) panels: a row of up to three, or else a grid."""
     columns = len(panels) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))
     height, width = panels[0][1].shape[:2]
     across, down = width + PANEL_GAP, height + _TITLE_HEIGHT

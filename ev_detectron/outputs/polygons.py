@@ -24,7 +24,7 @@ def outlines(rle: dict[str, Any]) -> list[np.ndarray]:
     for ring, parent in zip(rings, tree[:, 3], strict=True):
         if parent >= 0:
             parts[parent].append(ring)
-    return [joined(own) for own in parts.values()]
+    return [joined(part) for part in parts.values()]
 
 
 def joined(rings: list[np.ndarray]) -> np.ndarray:
@@ -36,7 +36,7 @@ def joined(rings: list[np.ndarray]) -> np.ndarray:
         start, end = np.unravel_index(gaps.argmin(), gaps.shape)
         detours.setdefault(int(start), []).extend([ring[end:], ring[: end + 1], first[start, None]])
     return np.concatenate(
-        [p for i, own in enumerate(first) for p in (own[None], *detours.get(i, []))]
+        [p for i, corner in enumerate(first) for p in (corner[None], *detours.get(i, []))]
     )
 
 

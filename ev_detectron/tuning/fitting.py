@@ -14,11 +14,11 @@ from ..evaluation import task_of
 from ..evidence import ClassNames, Evidence, read_claims
 from ..modeling import EvidenceModel
 
-# A narrower rate counts for as much as that of all mentions after so many cases.
+# A class's own rate is smoothed towards the overall rate, which counts as this many mentions.
 _PRIOR_MENTIONS = 10
 _NOTABLE_DIFFERENCE = 0.05
-_FEWEST_MENTIONS = 100
-_FEWEST_DETECTIONS = 30
+_MIN_MENTIONS = 100
+_MIN_DETECTIONS = 30
 
 
 def fit_caption_reliabilities(
@@ -37,14 +37,14 @@ def fit_caption_reliabilities(
                     by_class[model.classes.names[index]].append(right)
                 objects = [a for a in record.get("annotations", []) if a["category_id"] == index]
                 if claim.least > 1 and objects:
-                    crowd = any(one.get("iscrowd") for one in objects)
+                    crowd = any(annotation.get("iscrowd") for annotation in objects)
                     outcomes["NUMBER"].append(crowd or len(objects) >= claim.least)
     if "MENTION" not in outcomes:
         return {}
     overall = _rate(outcomes.pop("MENTION"), 0.5, weight=2)
     fitted: dict[str, Any] = {"MENTION": overall}
-    fitted |= {name: _rate(one, overall, _PRIOR_MENTIONS) for name, one in outcomes.items()}
-    rates = {name: _rate(one, overall, _PRIOR_MENTIONS) for name, one in by_class.items()}
+    fitted |= {name: _rate(cases, overall, _PRIOR_MENTIONS) for name, cases in outcomes.items()}
+    rates = {name: _rate(cases, overall, _PRIOR_MENTIONS) for name, cases in by_class.items()}
     if unusual := {
         name: rate
         for name, rate in sorted(rates.items())
@@ -62,17 +62,19 @@ def _rate(outcomes: Sequence[bool], prior: float, weight: float) -> float:
 def fit_mention_boost(records: Iterable[dict[str, Any]], classes: ClassNames) -> dict[str, float]:
     """How the log of a class's chance of a mention grows with the size of its largest object."""
     sizes, mentioned = [], []
-    for record in (one for one in records if "width" in one and "height" in one):
+    for record in (r for r in records if "width" in r and "height" in r):
         largest: dict[int, float] = defaultdict(float)
-        for one in record.get("annotations", []):
-            box = BoxMode.convert(list(map(float, one["bbox"])), one["bbox_mode"], BoxMode.XYWH_ABS)
-            share = box[2] * box[3] / (record["width"] * record["height"])
-            largest[one["category_id"]] = max(largest[one["category_id"]], share)
+        for annotation in record.get("annotations", []):
+            box = BoxMode.convert(
+                list(map(float, annotation["bbox"])), annotation["bbox_mode"], BoxMode.XYWH_ABS
+            )
+            area = box[2] * box[3] / (record["width"] * record["height"])
+            largest[annotation["category_id"]] = max(largest[annotation["category_id"]], area)
         for caption in record["evidence"].captions:
             claims = read_claims(Evidence(captions=[caption]), classes)
-            sizes += [math.sqrt(share) for share in largest.values()]
+            sizes += [math.sqrt(area) for area in largest.values()]
             mentioned += [index in claims and claims[index].present for index in largest]
-    if sum(mentioned) < _FEWEST_MENTIONS:
+    if sum(mentioned) < _MIN_MENTIONS:
         return {}
     slope, _ = _fit_line(torch.tensor(sizes), torch.tensor(mentioned), F.poisson_nll_loss)
     return {"MENTION_BOOST": round(min(max(slope, 0.0), 10.0), 1)}
@@ -97,7 +99,7 @@ def fit_overconfidence(scores: Tensor, right: Tensor) -> dict[str, float]:
     Args:
         scores, right: for each detection, its score and whether it matches a true object.
     """
-    if min(right.sum(), (~right).sum()) < _FEWEST_DETECTIONS:
+    if min(right.sum(), (~right).sum()) < _MIN_DETECTIONS:
         return {}
     offsets = torch.linspace(-10, 10, 201, dtype=torch.float64)
     expected = (scores.double().logit(eps=1e-7) - offsets[:, None]).sigmoid().sum(dim=1)

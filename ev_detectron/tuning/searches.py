@@ -25,13 +25,14 @@ _FIRST_RATES = {
     "Adam": (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1),
 }
 _PRESENT = (0.6, 0.75, 0.9, 0.95, 0.98, 0.99, 0.997)
-# The last of each is the highest at which a belief of 0.99 outlasts a wrong tag.
+# The last of each is the highest at which a wrong tag does not remove a 0.99 belief.
 _ABSENT_FOR_OBJECTS, _ABSENT_FOR_PIXELS = (0.75, 0.9, 0.975), (0.75, 0.9, 0.975, 0.99)
 # The share of false tags that may make a confident object. It leaves a margin under 2%.
-_MOST_INVENTED = 0.015
+_MAX_INVENTED = 0.015
 
 
 def search_default(tuner: Tuner) -> None:
+    """Run the default search for each method of the tuner's composition."""
     method = tuner.conditioned().method
     names = [name for name in method.split("+") if name in ("posterior", "weights", "latent")]
     if not names:
@@ -46,7 +47,7 @@ def search_default(tuner: Tuner) -> None:
             _search_tags(tuner)
         else:
             for candidates in _gradient_rounds(tuner, name.upper()):
-                tuner.choose([_keyed(name.upper(), one) for one in candidates])
+                tuner.choose([_keyed(name.upper(), settings) for settings in candidates])
 
 
 def _keyed(group: str, settings: Settings) -> Settings:
@@ -86,7 +87,7 @@ def _search_tags(tuner: Tuner) -> None:
     label_maps = tuner.data.labels.are_label_maps
     if label_maps:
         _calibrate_presence(tuner)
-    tags = tuner.part_of_evidence(lambda one: replace(one, captions=[]))
+    tags = tuner.part_of_evidence(lambda evidence: replace(evidence, captions=[]))
     if not any(tags.values()):
         return
     if label_maps:
@@ -115,14 +116,14 @@ def _safe_reliabilities(tuner: Tuner) -> tuple[float, ...]:
         study = SingleTags(cfg, ConditionedModel(cfg, tuner.model, "posterior"), tuner.data)
         run_trials(study.trials, tuner.scoring, "boxes", encodings=tuner.encodings)
         invented = study.figures()["invented"]
-        if invented["count"] > _MOST_INVENTED * invented["of"]:
+        if invented["count"] > _MAX_INVENTED * invented["of"]:
             return _PRESENT[:count]
     return _PRESENT
 
 
 def _calibrate_presence(tuner: Tuner) -> None:
     model, conditioned = tuner.model, tuner.conditioned()
-    beliefs = next(one for one in model.belief_sets if one.dense)
+    beliefs = next(beliefs for beliefs in model.belief_sets if beliefs.dense)
     present = {r["image_id"]: task_of(model).labels.present(r) or () for r in tuner.data.labelled}
     pairs = []
     for (inputs,) in tuner.data.batches():
@@ -142,11 +143,11 @@ def _calibrate_presence(tuner: Tuner) -> None:
 
 
 def _gradient_rounds(tuner: Tuner, name: str) -> Iterator[list[Settings]]:
-    """The scale first, then the detail."""
+    """Candidate settings for each round: the optimizer and rate first, then the finer ones."""
     heads, now = tuner.model.evidence_heads, tuner.config().EVIDENCE[name]
     on_heads = bool(heads) and now.LOSS.lower() != "beliefs"
     optimizers = list(_FIRST_RATES) if on_heads else ["Polyak"]
-    yield [{"OPTIMIZER": one, "LR": rate} for one in optimizers for rate in _FIRST_RATES[one]]
+    yield [{"OPTIMIZER": name, "LR": rate} for name in optimizers for rate in _FIRST_RATES[name]]
     now = tuner.config().EVIDENCE[name]
     if on_heads and any(head.in_feature == "presence" for _, head in heads.named_heads()):
         yield [

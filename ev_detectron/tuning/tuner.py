@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ class Attempt(NamedTuple):
 
 
 def check_disjoint(cfg: CfgNode, data: EvaluationSet) -> None:
-    """Settings chosen on test images would flatter every later comparison."""
+    """Refuse a tuning split that shares images with `DATASETS.TEST`, which would bias scores."""
     tuning = {os.path.realpath(record["file_name"]) for record in data.records}
     for name in cfg.DATASETS.TEST:
         try:
@@ -79,15 +80,19 @@ class Tuner:
 
     @staticmethod
     def grid(axes: Mapping[str, Sequence[Any]]) -> list[Settings]:
+        """Every combination of the axes' values."""
         return [dict(zip(axes, row, strict=True)) for row in itertools.product(*axes.values())]
 
     def config(self, change: Settings | None = None) -> CfgNode:
+        """The config with the best settings so far, and then `change`."""
         return with_conditioning_settings(self._cfg, {**self.best, **(change or {})})
 
     def conditioned(self) -> ConditionedModel:
+        """The model with the best settings so far."""
         return ConditionedModel(self.config(), self.model)
 
     def part_of_evidence(self, part: Callable[[Evidence], Evidence]) -> EvidenceById:
+        """By image id, what `part` keeps of each image's evidence."""
         return {record["image_id"]: part(record["evidence"]) for record in self.data.records}
 
     def choose(
@@ -104,8 +109,8 @@ class Tuner:
             changes = [{}, *(change for change in changes if self.config(change) != now)]
         evidence = evidence or self.part_of_evidence(lambda everything: everything)
         versions = [evidence]
-        if self._wrong_tags and any(one.tags_exhaustive for one in evidence.values()):
-            records = [{"image_id": key, "evidence": one} for key, one in evidence.items()]
+        if self._wrong_tags and any(given.tags_exhaustive for given in evidence.values()):
+            records = [{"image_id": key, "evidence": given} for key, given in evidence.items()]
             versions.append(with_wrong_tags(records, self.model.classes, self._wrong_tags))
         scores = self._scores(changes, versions)
         self.history += [Attempt(c, label, s) for c, s in zip(changes, scores, strict=True)]
@@ -115,6 +120,14 @@ class Tuner:
         """The two scores on the evidence as it is."""
         evidence = self.part_of_evidence(lambda everything: everything)
         return self._scores([{"EVIDENCE.METHOD": "none"}, {}], [evidence])
+
+    def save(self, path: Path, comment: str) -> None:
+        """Write the config with the best settings, so that it works from any folder and device."""
+        cfg = self.config()
+        del cfg.MODEL["DEVICE"]
+        if os.path.exists(cfg.MODEL.WEIGHTS):
+            cfg.MODEL.WEIGHTS = os.path.abspath(cfg.MODEL.WEIGHTS)
+        path.write_text(f"# {comment}\n{cfg.dump()}", encoding="utf-8")
 
     def _scores(self, changes: Sequence[Settings], versions: list[EvidenceById]) -> list[float]:
         trials = [

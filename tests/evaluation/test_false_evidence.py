@@ -19,7 +19,7 @@ RECORDS = [
 def test_no_image_of_the_control_keeps_its_own_evidence(count):
     swapped = swapped_evidence([{"image_id": index, "evidence": index} for index in range(count)])
     assert sorted(swapped.values()) == list(range(count))
-    assert all(own != other for own, other in swapped.items())
+    assert all(image != other for image, other in swapped.items())
 
 
 def test_wrong_tags_are_false_nested_and_the_same_in_any_order():

@@ -67,13 +67,13 @@ def test_boundary_pixels_are_each_mask_less_its_erosion(seed):
 def test_boundary_ap_sees_a_shift_that_mask_ap_forgives():
     mask = np.zeros((200, 200), bool)
     mask[20:180, 20:180] = True
-    one = {"image_id": 1, "category_id": 1}
-    true = {**one, "id": 1, "iscrowd": 0, "area": 160**2, "segmentation": encode_mask(mask)}
+    where = {"image_id": 1, "category_id": 1}
+    true = {**where, "id": 1, "iscrowd": 0, "area": 160**2, "segmentation": encode_mask(mask)}
     images = [{"id": 1, "height": 200, "width": 200}]
     truth = {"info": {}, "images": images, "categories": [{"id": 1}], "annotations": [true]}
 
     def ap(task, shift):
-        found = {**one, "score": 0.9, "segmentation": encode_mask(np.roll(mask, shift, axis=1))}
+        found = {**where, "score": 0.9, "segmentation": encode_mask(np.roll(mask, shift, axis=1))}
         return InstanceScores(truth, [found], task).ap()
 
     assert ap("boundary", 0) == ap("segm", 3) == pytest.approx(100)

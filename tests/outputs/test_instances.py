@@ -21,7 +21,7 @@ def test_changes_to_confident_detections_are_described():
         (0, 0, 0.9), (0, 1, 0.2), (1, 0, 0.75), (2, 0, 0.8), (3, 1, 0.1), (4, 1, 0.8)
     )
     after = detections((0, 1, 0.8), (1, 0, 0.95), (2, 0, 0.81), (3, 1, 0.5), (5, 1, 0.9))
-    assert [one.text for one in describe_changes(before, after, ["cat", "dog"])] == [
+    assert [change.text for change in describe_changes(before, after, ["cat", "dog"])] == [
         "relabelled cat as dog: 0.90 -> 0.80",
         "raised cat: 0.75 -> 0.95",
         "added dog: 0.00 -> 0.90",

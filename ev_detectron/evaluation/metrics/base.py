@@ -1,12 +1,11 @@
 """What evaluation, comparison and tuning need in order to score a task."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from detectron2.config import CfgNode
-from detectron2.evaluation import DatasetEvaluator
-from detectron2.utils import comm
 
 from ...outputs.base import Result
 
@@ -15,7 +14,8 @@ if TYPE_CHECKING:
 
 
 class Measure(NamedTuple):
-    """
+    """One score of a task, such as mask AP.
+
     Attributes:
         task: its id in saved comparisons.
         name: the key of its value there.
@@ -42,7 +42,7 @@ class Scores:
         raise NotImplementedError
 
     def confident(self, counts: np.ndarray) -> dict[str, np.ndarray]:
-        """Likewise, the "precision", "recall" and "F1" of a detector's confident objects."""
+        """As `resampled`, the "precision", "recall" and "F1" of confident detections."""
         return {}
 
     def details(self) -> dict[str, Any]:
@@ -83,26 +83,17 @@ class Scoring:
         self.data = data
 
     def collect(self, output: dict[str, Any], inputs: dict[str, Any]) -> list[Result]:
-        """What is worth keeping of one image's output."""
+        """What scoring needs of one image's output. Each result has its "image_id"."""
         raise NotImplementedError
 
     def scores(self, results: list[Result], measure: Measure, *, details: bool = True) -> Scores:
+        """The collected results by one measure. `details` also prepares `Scores.details`."""
         raise NotImplementedError
 
-    def evaluator(self, output_dir: str) -> DatasetEvaluator | None:
-        """One that writes Detectron2's files into `output_dir`, if that has any for the task."""
-        raise NotImplementedError
+    def collect_for_files(self, output: dict[str, Any], inputs: dict[str, Any]) -> list[Result]:
+        """As `collect`, with what `write_files` needs. The image may lack labels."""
+        return self.collect(output, inputs)
 
-
-class GatheringEvaluator(DatasetEvaluator):
-    """Keeps a list of results, and has the main process `summarize` those of all processes."""
-
-    def reset(self) -> None:
-        self.results: list[Result] = []
-
-    def evaluate(self) -> dict[str, Any]:
-        shards = comm.gather(self.results)
-        return self.summarize([r for shard in shards for r in shard]) if shards else {}
-
-    def summarize(self, results: list[Result]) -> dict[str, Any]:
-        raise NotImplementedError
+    def write_files(self, results: list[Result], output_dir: Path) -> dict[str, Any]:
+        """Write Detectron2's usual files for the task. Returns its usual scores, if it has any."""
+        return {}

@@ -28,11 +28,11 @@ class BoundaryEval(COCOeval):
     def computeIoU(self, imgId: Any, catId: Any) -> Any:
         ious = super().computeIoU(imgId, catId)
         truths = self._gts[imgId, catId]
-        detections = sorted(self._dts[imgId, catId], key=lambda one: -one["score"])
+        detections = sorted(self._dts[imgId, catId], key=lambda detection: -detection["score"])
         # No other pair can match, whatever its rims.
         for row, column in np.argwhere(np.asarray(ious) >= min(self.params.iouThrs)):
             if not truths[column]["iscrowd"]:
-                found, true = (_rim(one) for one in (detections[row], truths[column]))
+                found, true = (_rim(annotation) for annotation in (detections[row], truths[column]))
                 overlap = (found & true).sum() / union if (union := (found | true).sum()) else 1
                 ious[row, column] = min(ious[row, column], overlap)
         return ious

@@ -12,7 +12,7 @@ from pycocoevalcap.cider.cider import Cider
 
 from ...modeling.heads.vocabulary import split_words
 from ...outputs.base import Result
-from .base import GatheringEvaluator, MeanScores, Measure, Scores, Scoring
+from .base import MeanScores, Measure, Scores, Scoring
 
 if TYPE_CHECKING:
     from ..evaluation_set import EvaluationSet
@@ -27,8 +27,8 @@ class BleuScores(Scores):
 
     def __init__(self, captions: Sequence[str], references: Sequence[Sequence[str]]) -> None:
         cooked = [
-            cook_test(caption, cook_refs(own), eff="closest")
-            for caption, own in zip(captions, references, strict=True)
+            cook_test(caption, cook_refs(truths), eff="closest")
+            for caption, truths in zip(captions, references, strict=True)
         ]
         self._counts = [
             np.array([image[key] for image in cooked])
@@ -48,11 +48,13 @@ class CiderScores(MeanScores):
     """The mean of each image's CIDEr. Resamples keep the word weights of the whole set."""
 
     def __init__(self, captions: Sequence[str], references: Sequence[Sequence[str]]) -> None:
-        own = {row: [caption] for row, caption in enumerate(captions)}
-        super().__init__(100 * Cider().compute_score(dict(enumerate(references)), own)[1])
+        candidates = {row: [caption] for row, caption in enumerate(captions)}
+        super().__init__(100 * Cider().compute_score(dict(enumerate(references)), candidates)[1])
 
 
 class CaptionScoring(Scoring):
+    """BLEU-4 and CIDEr, against all of an image's captions."""
+
     measures = (
         Measure("bleu4", "BLEU4", "BLEU4", "outputs"),
         Measure("cider", "CIDEr", "CIDEr", "outputs"),
@@ -77,27 +79,10 @@ class CaptionScoring(Scoring):
             return BleuScores(captions, references)
         return CiderScores(captions, references)
 
-    def evaluator(self, output_dir: str) -> "CaptionEvaluator":
-        return CaptionEvaluator(self, Path(output_dir))
-
-
-class CaptionEvaluator(GatheringEvaluator):
-    def __init__(self, scoring: CaptionScoring, output_dir: Path) -> None:
-        self._scoring, self._output_dir = scoring, output_dir
-
-    def process(self, inputs: list[dict], outputs: list[dict]) -> None:
-        for one, output in zip(inputs, outputs, strict=True):
-            self.results += self._scoring.collect(output, one)
-
-    def summarize(self, results: list[Result]) -> dict[str, Any]:
-        self._output_dir.mkdir(parents=True, exist_ok=True)
-        (self._output_dir / "coco_captions_results.json").write_text(json.dumps(results))
-        if not self._scoring.data.labelled:
+    def write_files(self, results: list[Result], output_dir: Path) -> dict[str, Any]:
+        (output_dir / "coco_captions_results.json").write_text(json.dumps(results))
+        if not self._references:
             return {}
-        once = np.ones((1, len(self._scoring.data.labelled)))
-        return {
-            "caption": {
-                measure.name: self._scoring.scores(results, measure).resampled(once).item()
-                for measure in self._scoring.measures
-            }
-        }
+        once = np.ones((1, len(self._references)))
+        scores = {m.name: self.scores(results, m).resampled(once).item() for m in self.measures}
+        return {"caption": scores}

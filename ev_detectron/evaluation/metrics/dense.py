@@ -43,7 +43,9 @@ class DenseScoring(Scoring):
         self._labels = SemSegScoring(cfg, data)
         self._by_class = []
         if "sem_seg" in predicted and labelled("sem_seg"):
-            self._by_class = [one._replace(output="outputs") for one in self._labels.measures]
+            self._by_class = [
+                measure._replace(output="outputs") for measure in self._labels.measures
+            ]
         self.measures = [
             *self._by_class,
             *(Measure(d, get_domain(d).error_name, d, "outputs", True) for d in self._domains),
@@ -79,7 +81,8 @@ class DenseScoring(Scoring):
         return [{**result, "errors": errors}]
 
     def _targets(self, record: Record, frame: Maps, camera: torch.Tensor) -> Targets:
-        wanted = origins(record, [*self._domains, *(["normals"] * (_DERIVED in self.measures))])
+        derived = ["normals"] if _DERIVED in self.measures else []
+        wanted = origins(record, [*self._domains, *derived])
         files = wanted & record["domain_files"].keys()
         labels = {name: read_domain(record, name, frame.size, camera) for name in files}
         if "rgb" in wanted:
@@ -95,9 +98,6 @@ class DenseScoring(Scoring):
             return self._labels.scores(results, measure)
         by_image = {result["image_id"]: result["errors"][measure.task] for result in results}
         return MeanScores(np.array([by_image[image_id] for image_id in self._records]))
-
-    def evaluator(self, output_dir: str) -> None:
-        return None
 
 
 def _error(domain: str, predicted: Maps, reference: Maps) -> float:

@@ -25,7 +25,9 @@ logger = logging.getLogger(__name__)
 
 
 class InstanceScoring(Scoring):
-    # Boxes are the quicker to score.
+    """Box AP, and mask AP where the outputs and the labels have masks."""
+
+    # Boxes are faster to score than masks.
     tuning_measure = Measure("bbox", "AP", "box", "boxes")
 
     def __init__(self, cfg: CfgNode, data: "EvaluationSet") -> None:
@@ -36,17 +38,14 @@ class InstanceScoring(Scoring):
         self._all_measures = [*(masks if _has_masks(data) else []), self.tuning_measure]
         self.measures = self._all_measures if cfg.MODEL.MASK_ON else [self.tuning_measure]
 
-    def notice_masks(self, output: dict[str, Any]) -> None:
-        """Score masks once an output has any. Mask2Former has them without `MODEL.MASK_ON`."""
-        if output["instances"].has("pred_masks"):
-            self.measures = self._all_measures
-
     @cached_property
     def _ground_truth(self) -> dict[str, Any]:
         return ground_truth(self.data)
 
     def collect(self, output: dict[str, Any], inputs: dict[str, Any]) -> list[Result]:
-        self.notice_masks(output)
+        # Mask2Former has masks without MODEL.MASK_ON.
+        if output["instances"].has("pred_masks"):
+            self.measures = self._all_measures
         return coco_results(output["instances"], inputs, self.data.classes)
 
     def scores(
@@ -54,8 +53,22 @@ class InstanceScoring(Scoring):
     ) -> InstanceScores:
         return InstanceScores(self._ground_truth, results, measure.task, by_size=details)
 
-    def evaluator(self, output_dir: str) -> "InstanceEvaluator":
-        return InstanceEvaluator(self, output_dir)
+    def write_files(self, results: list[Result], output_dir: Path) -> dict[str, Any]:
+        data, truth = self.data, dict(self._ground_truth)
+        if not data.labelled:
+            # COCOEvaluator then saves the predictions without scoring them.
+            del truth["annotations"]
+        indices = {number: index for index, number in enumerate(data.classes.category_ids)}
+        by_image: dict[Any, list] = {r["image_id"]: [] for r in data.labelled or data.records}
+        for result in (result for result in results if result["image_id"] in by_image):
+            by_image[result["image_id"]].append(
+                {**result, "category_id": indices[result["category_id"]]}
+            )
+        tasks = [measure.task for measure in self.measures if measure.task != "boundary"]
+        evaluator = _coco_evaluator(truth, indices, tasks, output_dir)
+        # What its `process` would have made of the outputs.
+        evaluator._predictions = [{"image_id": i, "instances": r} for i, r in by_image.items()]
+        return evaluator.evaluate()
 
 
 def _has_masks(data: "EvaluationSet") -> bool:
@@ -70,35 +83,22 @@ def _has_masks(data: "EvaluationSet") -> bool:
     return not unmasked
 
 
-class InstanceEvaluator(COCOEvaluator):
-    """`COCOEvaluator` on exactly the images of an `EvaluationSet`, with no cached ground truth."""
+def _coco_evaluator(
+    truth: dict[str, Any], indices: dict[int, int], tasks: list[str], output_dir: Path
+) -> COCOEvaluator:
+    """For exactly this ground truth. Given a data set's name, it could use an outdated cache.
 
-    def __init__(self, scoring: InstanceScoring, output_dir: str) -> None:
-        self._scoring, data = scoring, scoring.data
-        self._labelled_ids = {record["image_id"] for record in data.labelled}
-        truth = ground_truth(data)
-        if not self._labelled_ids:
-            # COCOEvaluator then saves the predictions without scoring them.
-            del truth["annotations"]
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "ground_truth.json")
-            path.write_text(json.dumps(truth))
-            MetadataCatalog.get(folder).set(
-                json_file=str(path),
-                thing_classes=data.classes.names,
-                thing_dataset_id_to_contiguous_id={
-                    c: i for i, c in enumerate(data.classes.category_ids)
-                },
-            )
-            super().__init__(folder, output_dir=output_dir)
-            MetadataCatalog.remove(folder)
-
-    def process(self, inputs: list[dict], outputs: list[dict]) -> None:
-        for one, output in zip(inputs, outputs, strict=True):
-            self._scoring.notice_masks(output)
-            if one["image_id"] in self._labelled_ids or not self._labelled_ids:
-                super().process([one], [output])
-
-    def evaluate(self, img_ids: Any = None) -> dict[str, Any]:
-        self._tasks = [m.task for m in self._scoring.measures if m.task != "boundary"]
-        return super().evaluate(img_ids)
+    Args:
+        indices: each class's index by its category id.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "ground_truth.json")
+        path.write_text(json.dumps(truth))
+        MetadataCatalog.get(folder).set(
+            json_file=str(path),
+            thing_classes=[category["name"] for category in truth["categories"]],
+            thing_dataset_id_to_contiguous_id=indices,
+        )
+        evaluator = COCOEvaluator(folder, tasks=tasks, distributed=False, output_dir=output_dir)
+        MetadataCatalog.remove(folder)
+    return evaluator

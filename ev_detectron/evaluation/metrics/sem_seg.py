@@ -14,7 +14,7 @@ from ...data.files.label_files import labels_of
 from ...modeling.stages.label_maps import as_class_logits, labels_at
 from ...outputs.base import Result
 from ...outputs.coco_results import encode_mask
-from .base import GatheringEvaluator, Measure, Scores, Scoring
+from .base import Measure, Scores, Scoring
 from .boundaries import near_boundary
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def count_boundary_pixels(predicted: np.ndarray, truth: np.ndarray, num_classes:
     """As `count_pixels`, of each region's rim alone."""
     # Voids lie along outlines, and must cut into both alike.
     predicted = np.where(truth == num_classes, num_classes, predicted)
-    rims = [np.where(near_boundary(one), one, num_classes) for one in (predicted, truth)]
+    rims = [np.where(near_boundary(labels), labels, num_classes) for labels in (predicted, truth)]
     groups = (rims[1][rims[0] == rims[1]], *rims)
     return np.stack([np.bincount(g.ravel(), minlength=num_classes + 1)[:-1] for g in groups])
 
@@ -90,18 +90,30 @@ def _class_mean(values: np.ndarray) -> np.ndarray:
 
 
 class SemSegScoring(Scoring):
+    """mIoU. Detectron2's evaluator crashes on NumPy 2, and its versions define mIoU differently."""
+
     tuning_measure = Measure("sem_seg", "mIoU", "mIoU", "scores")
 
     def __init__(self, cfg: CfgNode, data: "EvaluationSet") -> None:
         super().__init__(cfg, data)
         self._records = {record["image_id"]: record for record in data.labelled}
-        self.measures = [self.tuning_measure, *[_BOUNDARY] * cfg.EVIDENCE.TEST.BOUNDARIES]
+        self.measures = [self.tuning_measure]
+        if cfg.EVIDENCE.TEST.BOUNDARIES:
+            self.measures.append(_BOUNDARY)
         self._last_truth: tuple[Any, np.ndarray] | None = None
 
     def collect(self, output: dict[str, Any], inputs: dict[str, Any]) -> list[Result]:
-        return [self.count(_labels(output, inputs), inputs["image_id"])]
+        return [self._count(_labels(output, inputs), inputs["image_id"])]
 
-    def count(self, predicted: np.ndarray, image_id: Any) -> Result:
+    def collect_for_files(self, output: dict[str, Any], inputs: dict[str, Any]) -> list[Result]:
+        labels, file_name = _labels(output, inputs), inputs["file_name"]
+        regions = [
+            {"file_name": file_name, "category_id": i, "segmentation": encode_mask(labels == i)}
+            for i in np.bincount(labels.ravel()).nonzero()[0].tolist()
+        ]
+        return [{**self._count(labels, inputs["image_id"]), "regions": regions}]
+
+    def _count(self, predicted: np.ndarray, image_id: Any) -> Result:
         record, num_classes = self._records.get(image_id, {}), len(self.data.classes)
         if "sem_seg_file_name" not in record:
             return {"image_id": image_id}
@@ -112,7 +124,7 @@ class SemSegScoring(Scoring):
         return {"image_id": image_id, "pixels": pixels}
 
     def truth(self, record: Record) -> np.ndarray:
-        # A comparison asks about one image many times in a row.
+        """The (H, W) labels. The last are kept, as a comparison asks for them many times."""
         if self._last_truth is None or self._last_truth[0] != record["image_id"]:
             self._last_truth = record["image_id"], labels_of(record, len(self.data.classes))
         return self._last_truth[1]
@@ -121,14 +133,22 @@ class SemSegScoring(Scoring):
         self, results: list[Result], measure: Measure, *, details: bool = True
     ) -> SemSegScores:
         counted = {
-            one["image_id"]: one["pixels"][measure.task] for one in results if "pixels" in one
+            result["image_id"]: result["pixels"][measure.task]
+            for result in results
+            if "pixels" in result
         }
         nothing = np.zeros((3, len(self.data.classes)))
         pixels = np.stack([counted.get(image_id, nothing) for image_id in self._records])
         return SemSegScores(pixels, self.data.classes.names)
 
-    def evaluator(self, output_dir: str) -> "SemSegEvaluator":
-        return SemSegEvaluator(self, Path(output_dir))
+    def write_files(self, results: list[Result], output_dir: Path) -> dict[str, Any]:
+        regions = [region for result in results for region in result["regions"]]
+        (output_dir / "sem_seg_predictions.json").write_text(json.dumps(regions))
+        if not self._records:
+            return {}
+        summary = self.scores(results, self.tuning_measure).summary()
+        torch.save(summary, output_dir / "sem_seg_evaluation.pth")
+        return {"sem_seg": summary}
 
 
 def _labels(output: dict[str, Any], inputs: dict[str, Any]) -> np.ndarray:
@@ -136,35 +156,3 @@ def _labels(output: dict[str, Any], inputs: dict[str, Any]) -> np.ndarray:
     if len(scores) == 1:
         scores = as_class_logits(scores)
     return labels_at(scores, inputs["height"], inputs["width"]).cpu().numpy()
-
-
-class SemSegEvaluator(GatheringEvaluator):
-    """Detectron2's own crashes on NumPy 2, and its versions define mIoU differently."""
-
-    def __init__(self, scoring: SemSegScoring, output_dir: Path) -> None:
-        self._scoring, self._output_dir = scoring, output_dir
-
-    def process(self, inputs: list[dict], outputs: list[dict]) -> None:
-        for one, output in zip(inputs, outputs, strict=True):
-            labels = _labels(output, one)
-            regions = [
-                {
-                    "file_name": one["file_name"],
-                    "category_id": label,
-                    "segmentation": encode_mask(labels == label),
-                }
-                for label in np.bincount(labels.ravel()).nonzero()[0].tolist()
-            ]
-            self.results.append(
-                {**self._scoring.count(labels, one["image_id"]), "regions": regions}
-            )
-
-    def summarize(self, results: list[Result]) -> dict[str, Any]:
-        self._output_dir.mkdir(parents=True, exist_ok=True)
-        regions = [region for result in results for region in result["regions"]]
-        (self._output_dir / "sem_seg_predictions.json").write_text(json.dumps(regions))
-        if not self._scoring.data.labelled:
-            return {}
-        summary = self._scoring.scores(results, self._scoring.tuning_measure).summary()
-        torch.save(summary, self._output_dir / "sem_seg_evaluation.pth")
-        return {"sem_seg": summary}

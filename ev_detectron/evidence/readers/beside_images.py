@@ -12,7 +12,7 @@ from ..evidence import MAX_CAPTION_CHARACTERS, MAX_CAPTIONS, Evidence
 from .rows import Row, split_tags
 from .tables import decode
 
-_MOST_TEXT_BYTES = 4 * MAX_CAPTIONS * MAX_CAPTION_CHARACTERS
+_MAX_TEXT_BYTES = 4 * MAX_CAPTIONS * MAX_CAPTION_CHARACTERS
 _IPTC_KEYWORDS, _IPTC_CAPTION = (2, 25), (2, 120)
 
 
@@ -24,10 +24,10 @@ def text_files(image: Path) -> list[Path]:
 
 
 def text_file_rows(image: Path) -> Iterator[Row]:
-    """A caption a line."""
+    """A row for each of the image's `text_files`, with one caption for each line."""
     for path in text_files(image):
-        if path.stat().st_size > _MOST_TEXT_BYTES:
-            raise InputError(f"{path} is over the limit of {_MOST_TEXT_BYTES:,} bytes.")
+        if path.stat().st_size > _MAX_TEXT_BYTES:
+            raise InputError(f"{path} is over the limit of {_MAX_TEXT_BYTES:,} bytes.")
         yield _row(path, decode(path.read_bytes()).splitlines(), [])
 
 
@@ -37,10 +37,10 @@ def embedded_rows(image: Path) -> Iterator[Row]:
         with Image.open(image) as stored:
             found = list(_metadata(stored))
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
-        # A broken image is named when its turn comes.
+        # The error is reported when the image is read for prediction.
         return
-    captions = [caption.strip("\0") for own, _ in found for caption in own]
-    yield _row(image, captions, [keyword for _, own in found for keyword in own])
+    captions = [caption.strip("\0") for texts, _ in found for caption in texts]
+    yield _row(image, captions, [keyword for _, words in found for keyword in words])
 
 
 def _row(path: Path, captions: list[str], keywords: list[str]) -> Row:
@@ -66,18 +66,18 @@ def _metadata(image: ImageFile.ImageFile) -> Iterator[tuple[list[str], list[str]
 
     yield windows(tags.XPComment) + windows(tags.XPTitle), windows(tags.XPKeywords)
     # Pillow reads these bytes as Latin-1, whatever they are.
-    yield [decode(one.encode("latin-1")) for one in _texts(exif.get(tags.ImageDescription))], []
+    yield [decode(text.encode("latin-1")) for text in _texts(exif.get(tags.ImageDescription))], []
     iptc = IptcImagePlugin.getiptcinfo(image) or {}
     yield _texts(iptc.get(_IPTC_CAPTION)), _texts(iptc.get(_IPTC_KEYWORDS))
     yield _texts(image.info.get("Description")), []
     described = image.getxmp().get("xmpmeta", {}).get("RDF", {}).get("Description", [])
-    for one in described if isinstance(described, list) else [described]:
-        if isinstance(one, dict):
-            yield _texts(one.get("description")), _texts(one.get("subject"))
+    for description in described if isinstance(described, list) else [described]:
+        if isinstance(description, dict):
+            yield _texts(description.get("description")), _texts(description.get("subject"))
 
 
 def _texts(value: Any) -> list[str]:
-    """Those in a value, however XMP nests it."""
+    """The strings in a value, however XMP nests it."""
     if isinstance(value, dict):
         value = [item for key, item in value.items() if key != "lang"]
     if isinstance(value, list):

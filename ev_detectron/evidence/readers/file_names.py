@@ -14,6 +14,7 @@ _ABSOLUTE = re.compile(r"/|[a-z]+:/")
 
 
 def normalize_file_name(name: str) -> str:
+    """With forward slashes, no `./`, and composed Unicode characters."""
     return posixpath.normpath(unicodedata.normalize("NFC", name.strip()).replace("\\", "/"))
 
 
@@ -22,6 +23,8 @@ def _folded_path(path: str | os.PathLike[str]) -> str:
 
 
 class FileIndex:
+    """Finds images by the names that evidence files give them."""
+
     def __init__(self, paths: Sequence[str | os.PathLike[str]], names: Sequence[str]) -> None:
         """
         Args:
@@ -44,7 +47,8 @@ class FileIndex:
         return len(self._endings.get(normalize_file_name(name).casefold(), []))
 
     def find(self, name: str, beside: str | os.PathLike[str] | None = None) -> int | None:
-        """
+        """The index of the image, if any. Raises `InputError` if the name fits two.
+
         Args:
             name: an image's name, or any ending of its path, with or without the suffix. Or its
                 path on another machine, where the input folder had the same name.

@@ -38,7 +38,8 @@ _NO_HEADER = re.compile(r"(Unnamed: \d+)?")
 
 
 class Row(NamedTuple):
-    """
+    """One row of an evidence file.
+
     Attributes:
         place: where it stands, for messages.
         path: the image with its folders, where other columns tell more of those than `file_name`.
@@ -79,12 +80,14 @@ class Columns:
         self.dropped: list[str] = []
 
     def field(self, column: str) -> str | None:
+        """The field that a column holds, if any."""
         name = fold(column)
         # "Caption 2" and "tag_3" add to the first.
         numbered = self._fields.get(name.rstrip("0123456789"))
         return self._fields.get(name) or (numbered if numbered != "file_name" else None)
 
     def read(self, path: Path) -> Iterator[Row]:
+        """The file's rows. An `InputError` names the file and the row."""
         try:
             for place, cells in read_records(path, self.field):
                 try:
@@ -99,6 +102,7 @@ class Columns:
             raise InputError(f"{path}{', ' if str(error)[0].islower() else ': '}{error}") from None
 
     def check_all_met(self) -> None:
+        """Refuse a chosen column that no file had."""
         for field, name in self._chosen.items():
             if field not in self.met:
                 raise InputError(f"No column is called '{name}'.{suggestion(name, self.ignored)}")
@@ -170,7 +174,9 @@ def _captions(value: Any) -> Any:
     items = value if isinstance(value, list) else _printed_list(value) or [value]
     # A spreadsheet turns a caption such as 2019 into a number or a date.
     return [
-        one if isinstance(one, dict | list) else str(one) for one in items if not _is_blank(one)
+        item if isinstance(item, dict | list) else str(item)
+        for item in items
+        if not _is_blank(item)
     ]
 
 
@@ -187,6 +193,7 @@ def _printed_list(cell: Any) -> list[Any] | None:
 
 
 def split_counts(value: Any) -> Any:
+    """From "dog=2; cat=1" to a dict. Other values pass unchanged."""
     if not isinstance(value, str):
         return value
     evidence = Evidence()

@@ -22,7 +22,8 @@ Source = str | os.PathLike[str]
 
 @dataclass
 class Gathered:
-    """
+    """The evidence of a list of images, and what could not be used.
+
     Attributes:
         evidence, places: by image index, what its rows say together, and where they stand.
         unmatched: the rows that name no image.
@@ -78,7 +79,8 @@ def gather_evidence(
             except InputError as error:
                 raise InputError(f"{row.place}: {error}") from None
             places = found.places.setdefault(index, [])
-            places += [row.place] * (bool(row.evidence) and row.place not in places)
+            if row.evidence and row.place not in places:
+                places.append(row.place)
             if row.no_tags:
                 empty_images.add(index)
             if row.partial:
@@ -108,6 +110,7 @@ def list_images(source: Source, columns: Mapping[str, str] | None = None) -> lis
 
 
 def hub_files(folder: Path) -> list[Path]:
+    """Hugging Face's metadata files under `folder`."""
     return sorted(path for name in _HUB_FILES for path in folder.rglob(name))
 
 

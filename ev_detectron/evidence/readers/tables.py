@@ -32,7 +32,8 @@ def decode(data: bytes) -> str:
 
 
 def read_records(path: Path, field_of: FieldOf) -> Iterator[Record]:
-    """
+    """The file's records, read by its suffix.
+
     Args:
         field_of: the field that a column's name stands for, by which a header is known.
     """
@@ -84,13 +85,14 @@ def _text_rows(lines: list[str], start: int, separator: str) -> Iterator[tuple[i
 
 
 def _workbook_records(path: Path, field_of: FieldOf) -> Iterator[Record]:
-    """Those of every visible sheet that has a header."""
+    """The records of every visible sheet that has a header."""
     import openpyxl
 
     try:
         with path.open("rb") as file:
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            sheets, first, found = [one for one in book if one.sheet_state == "visible"], "", False
+            sheets = [sheet for sheet in book if sheet.sheet_state == "visible"]
+            first, found = "", False
             for sheet in sheets:
                 # Some programs state a wrong size, which would cut the rows short.
                 sheet.reset_dimensions()
@@ -101,7 +103,7 @@ def _workbook_records(path: Path, field_of: FieldOf) -> Iterator[Record]:
                     start, found = ranks.index(max(ranks)), True
                     shown = ([_shown(cell) for cell in cells] for cells in sheet.iter_rows())
                     rows = islice(enumerate(shown, start=1), start, None)
-                    yield from _below_header(rows, f"sheet '{sheet.title}', " * (len(sheets) > 1))
+                    yield from _below_header(rows, f"sheet '{sheet.title}', " if sheets[1:] else "")
     except (BadZipFile, KeyError, ParseError) as error:
         raise InputError(f"It is no xlsx workbook, or a damaged one ({error}).") from None
     if not found:
@@ -201,19 +203,19 @@ def _unwrapped(content: dict[str, Any]) -> list[tuple[str, Any]]:
 
 def _coco_rows(content: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     """Captions, and LVIS's negative categories. Objects are labels, and no evidence."""
-    names = {one["id"]: one["name"] for one in content.get("categories") or []}
+    names = {category["id"]: category["name"] for category in content.get("categories") or []}
     files = {}
     for image in content["images"]:
         files[image["id"]] = name = coco_file_name(image)
-        own = {
+        fields = {
             key: image[key] for key in image.keys() & {"caption", "captions", "tags", "evidence"}
         }
         absent = [names[number] for number in image.get("neg_category_ids", [])]
-        yield f"image {image['id']}", {"file_name": name, **own, "absent_tags": absent}
-    for one in content.get("annotations") or []:
-        if "caption" in one:
-            row = {"file_name": files[one["image_id"]], "caption": one["caption"]}
-            yield f"image {one['image_id']}", row
+        yield f"image {image['id']}", {"file_name": name, **fields, "absent_tags": absent}
+    for annotation in content.get("annotations") or []:
+        if "caption" in annotation:
+            row = {"file_name": files[annotation["image_id"]], "caption": annotation["caption"]}
+            yield f"image {annotation['image_id']}", row
 
 
 def coco_file_name(image: dict[str, Any]) -> str:

@@ -46,7 +46,8 @@ _COLOURS = _words("red green blue yellow black white brown gray grey pink purple
 
 
 class Mention(NamedTuple):
-    """
+    """One place where a caption names a class.
+
     Attributes:
         words: as the caption has them, with their number or negation.
         present: false where the caption denies the class.
@@ -166,9 +167,9 @@ class _Sentence:
         if following == "of" and last in _MEASURES:
             return True
         determiner = self._word(first - 1)
-        one = determiner in _SINGULAR_ARTICLES or NUMBERS.get(determiner) == 1
+        singular_article = determiner in _SINGULAR_ARTICLES or NUMBERS.get(determiner) == 1
         if end - start == 1 and last in _COLOURS:
-            return self._is_colour(first, start, one)
+            return self._is_colour(first, start, singular_article)
         if not self._is_noun(end) or self._is_participle(end):
             return False
         # "My dog Rex".
@@ -186,13 +187,16 @@ class _Sentence:
         has_object = self._word(end + 1) in _ARTICLES or (
             self._is_noun(end + 1) and not self._is_participle(end + 1)
         )
-        return not (one or ((determiner in _ARTICLES or has_object) and self._is_subject(first)))
+        return not (
+            singular_article
+            or ((determiner in _ARTICLES or has_object) and self._is_subject(first))
+        )
 
-    def _is_colour(self, first: int, position: int, one: bool) -> bool:
+    def _is_colour(self, first: int, position: int, singular_article: bool) -> bool:
         """Whether "orange" is the colour. The fruit has an article, and ends its phrase."""
         determiner, end = self._word(first - 1), position + 1
         after_noun = determiner in ("and", ",") and self._is_noun(first - 2)
-        if not (determiner in _ARTICLES or one or after_noun):
+        if not (determiner in _ARTICLES or singular_article or after_noun):
             return True
         if self._word(position - 2) in _COLOURS or self._word(end) in ("and", ","):
             return bool({self._word(position - 2), self._word(end + 1)} & _COLOURS)
@@ -200,7 +204,7 @@ class _Sentence:
             # "An orange painted wall" and "an orange building", but "an orange lying on a plate".
             return self._is_noun(end + 1) or self._word(end + 1) in (".", "with")
         return self._is_content(end) and not (
-            self._has_s_ending(end) and (one or not self._is_noun(end))
+            self._has_s_ending(end) and (singular_article or not self._is_noun(end))
         )
 
     def _is_subject(self, first: int) -> bool:

@@ -40,6 +40,7 @@ LEAD_IN_CHARACTERS = 40
 
 
 def is_unit(word: str) -> bool:
+    """Whether a lower-case word is a unit of measure."""
     return bool(_UNITS.fullmatch(word))
 
 

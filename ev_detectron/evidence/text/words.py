@@ -37,4 +37,5 @@ def singular(phrase: str) -> str:
 
 
 def is_plural(word: str) -> bool:
+    """Whether the word, or the last of several, is a noun in the plural."""
     return singular(word) != fold(word)

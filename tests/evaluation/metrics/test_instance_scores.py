@@ -11,7 +11,7 @@ IMAGES = 12
 
 
 def dataset(images, objects):
-    numbered = [{**one, "id": number} for number, one in enumerate(objects, start=1)]
+    numbered = [{**annotation, "id": number} for number, annotation in enumerate(objects, start=1)]
     categories = [{"id": number} for number in (1, 7, 90, 91)]
     return {
         "info": {},
@@ -75,10 +75,10 @@ def test_scores_match_pycocotools_on_the_data_and_on_a_resample(seed):
 
     def copies(items):
         return [
-            {**one, "image_id": new}
+            {**item, "image_id": new}
             for new, old in enumerate(drawn)
-            for one in items
-            if one["image_id"] == old
+            for item in items
+            if item["image_id"] == old
         ]
 
     expected, _ = pycocotools_scores(dataset(IMAGES, copies(objects)), copies(results))

@@ -17,7 +17,8 @@ VOC = ClassNames(
 def read(caption, classes=COCO):
     """As text: "2 dog" for at least two, and "no dog"."""
     claims = read_claims(Evidence(captions=[caption]), classes)
-    amounts = {i: f"{c.least} " * (c.least > 1) if c.present else "no " for i, c in claims.items()}
+    amounts = {i: f"{c.least} " if c.least > 1 else "" for i, c in claims.items()}
+    amounts |= {i: "no " for i, claim in claims.items() if not claim.present}
     return {amount + classes.names[index] for index, amount in amounts.items()}
 
 
@@ -123,7 +124,7 @@ def test_tags_overrule_captions_and_a_mention_overrules_a_denial():
 
 def test_readings_quote_the_words():
     readings = ResolvedEvidence.of(Evidence(["Two Men, no cats"], tags=["sofa"]), COCO).readings
-    assert [tuple(one.values()) for one in readings] == [
+    assert [tuple(reading.values()) for reading in readings] == [
         ("captions", "Two Men", "person", True, 2),
         ("captions", "no cats", "cat", False, None),
         ("tags", "sofa", "couch", True, None),
