@@ -8,7 +8,7 @@ EXPERIMENTS = paper-captions paper-voc paper-voc-multi-scale paper-nyu paper-res
 	paper-coco-tags
 RESULTS = $(addprefix tags-,detr-coco mrcnn-coco deeplab-voc deeplab-nyu sat-coco)
 
-.PHONY: paper results $(EXPERIMENTS) $(RESULTS)
+.PHONY: caption-detr-coco caption-mrcnn-coco paper results $(EXPERIMENTS) $(RESULTS)
 
 results: $(RESULTS)
 
@@ -66,3 +66,7 @@ tags-deeplab-voc tags-deeplab-nyu: env
 
 tags-sat-coco: env
 	$(COMPARE) --model sat-coco --oracle-tags --methods weights,posterior --wrong-tags 3
+
+# The caption rows alone, which is faster.
+caption-detr-coco caption-mrcnn-coco: env
+	$(COMPARE) --model $(@:caption-%=%) --methods posterior

@@ -64,11 +64,15 @@ def limit_duplicates(
     same_class = found.columns[:, None] == found.columns
     overlaps = box_iou(found.boxes, found.boxes)
     same_object = overlaps > torch.where(same_class, SAME_OBJECT_IOU, RIVAL_IOU)
-    # A label that was confident, and still is likely, keeps its object.
-    priority = found.scores + (before > CONFIDENT_SCORE)
+    # A label that was confident, and still is, keeps its object.
+    priority = found.scores + (torch.minimum(before, found.scores) > CONFIDENT_SCORE)
     rank = priority.argsort(descending=True, stable=True).argsort()
-    outranked = (same_object & (rank < rank[:, None])).any(dim=1)
-    return _held_back(beliefs, logits, boxes, found, torch.where(outranked, before, 1))
+    outranked_by = same_object & (rank < rank[:, None])
+    outranked = outranked_by.any(dim=1)
+    # A new label that wins an object replaces the old one.
+    replaced = (outranked_by & ~outranked & (before <= LIKELY_SCORE)).any(dim=1)
+    ceilings = torch.where(outranked, before, 1).masked_fill(replaced, 0)
+    return _held_back(beliefs, logits, boxes, found, ceilings)
 
 
 def limit_counts(

@@ -127,6 +127,13 @@ def test_a_mention_relabels_an_object_or_leaves_it():
     assert scores([[0.75, 0.2, 1e-4, 1e-4, 0.05]], [BOX], Evidence(["a bowl"]))[0, 1] > 0.7
 
 
+def test_a_mention_takes_an_object_from_a_label_that_is_no_longer_confident():
+    cup, maybe_bowl = [0.72, 0.2, 1e-4, 1e-4, 0.08], [0.01, 0.45, 1e-4, 1e-4, 0.54]
+    after = scores([cup, maybe_bowl], [BOX, BOX], Evidence(["a bowl"]))
+    assert (after[:, :2] > 0.5).tolist() == [[False, False], [False, True]]
+    assert after[1, 1] > 0.7
+
+
 def test_a_mention_that_favours_a_large_object_does_not_cost_a_small_one_its_label():
     dogs = [[1e-4, 1e-4, p, 1e-4, 1 - p] for p in (0.6, 0.72)]
     assert scores(dogs, [BOX, ELSEWHERE], Evidence(["a dog"]))[1, 2] > 0.72
