@@ -43,8 +43,8 @@ def add_evidence_config(cfg: CN) -> None:
     # Data sets by name, each {IMAGES: folder, INSTANCES: file, CAPTIONS: file, EVIDENCE: file}.
     # Beside INSTANCES, MIN_SCORE drops weak detections, and CROWDS is "objects" or "ignore".
     # For label maps, {LABELS: folder, CLASSES: names, SPLIT: file} take the place of INSTANCES.
-    # Dense labels are {DOMAINS: {depth: folder}} or {TASKONOMY: folder}. {SOURCE: name, COUNT: n,
-    # BLUR: sigma, REPEAT: n} varies another data set.
+    # Per-pixel labels are {DOMAINS: {depth: folder}} or {TASKONOMY: folder}. {SOURCE: name,
+    # COUNT: n, BLUR: sigma, REPEAT: n} varies another data set.
     ev.DATASETS = CN(new_allowed=True)
 
     # --- The auxiliary tasks A: names from EVIDENCE_HEAD_REGISTRY, such as "caption" and "tags".
@@ -87,11 +87,11 @@ def add_evidence_config(cfg: CN) -> None:
     # A prediction's last bits depend on the thread count, so it is set here and not by the
     # launcher. Capped at the number of cores; 0 leaves PyTorch's setting alone.
     ev.CPU_THREADS = 4
-    # "exact" runs the model's own operations. "float32" folds norms and takes quicker kernels,
+    # "exact" runs the model's own operations. "float32" folds norms and uses faster kernels,
     # which round differently. "bfloat16" also halves the precision of the heavy layers. "auto" is
     # "bfloat16" for a ready model's own weights where the hardware has it, and else "float32".
     ev.PRECISION = "float32"
-    # Of so many images, those of one size pass the backbone together. 0 means 1 on a CPU, where
+    # Images to read at once. Those of one size share a backbone pass. 0 means 1 on a CPU, where
     # batches gain nothing, and 8 on a GPU.
     ev.BATCH_SIZE = 0
 
@@ -115,7 +115,7 @@ def add_evidence_config(cfg: CN) -> None:
     # Frozen features to keep in memory for each augmented image, up to CACHE_GB a process.
     ev.TRAIN.CACHE_FEATURES = []
     ev.TRAIN.CACHE_GB = 8.0
-    # Above 0, label maps train on a random square of so many pixels, cut from the cached features.
+    # Above 0, label maps train on random crops with this side in pixels, cut from cached features.
     ev.TRAIN.CACHE_CROP = 0
 
     # --- The evidence of DATASETS.TEST
@@ -130,9 +130,9 @@ def add_evidence_config(cfg: CN) -> None:
     ev.TEST.SKIP_TRAINING_IMAGES = True
     # Also score the outlines of masks and label maps.
     ev.TEST.BOUNDARIES = False
-    # Blur predicted depth before it is scored, by a Gaussian of so many focal lengths: a baseline.
+    # Blur predicted depth before it is scored, as a baseline. This is sigma, in focal lengths.
     ev.TEST.DEPTH_SMOOTHING = 0.0
-    # Above 0, save each score for so many resamples of the images, for `ev-detectron contrast`.
+    # Above 0, save each score for this many resamples of the images, for `ev-detectron contrast`.
     ev.TEST.RESAMPLES = 0
 
     # --- The split on which `ev-detectron tune` chooses settings and the energy is calibrated. It
@@ -150,7 +150,7 @@ def with_evidence_keys(cfg: CN) -> CN:
 
 
 def without_crop(cfg: CN) -> CN:
-    """A copy to build a model from. Told of a crop, ASPP would refuse images of other sizes."""
+    """Copy a config without its crop, with which ASPP would refuse images of other sizes."""
     cfg = cfg.clone()
     cfg.defrost()
     cfg.INPUT.CROP.ENABLED = False
@@ -167,14 +167,14 @@ def _default_to_cpu_without_gpu(model: CN) -> None:
 
 
 def _add_model_keys(model: CN) -> None:
-    # Score one label in this many, down and across. Above 1, a light head trains much faster.
+    # The loss reads every n-th row and column. Above 1, a light head trains much faster.
     model.SEM_SEG_HEAD.LOSS_STRIDE = 1
     # From Detectron2's 0.001, a short AdamW schedule never learns to tell the classes apart.
     model.SEM_SEG_HEAD.PREDICTOR_INIT_STD = 0.1
-    # The share of the backbone's channels that the head loses in training.
+    # The dropout rate of the backbone's channels, at the head's input.
     model.SEM_SEG_HEAD.INPUT_DROPOUT = 0.0
-    # A pixel weighs its class's share of the batch to the power of minus this. mIoU counts a rare
-    # class as much as a common one.
+    # A pixel's loss weight is (its class's frequency in the batch) ** -CLASS_BALANCE. This helps
+    # mIoU, which counts a rare class as much as a common one.
     model.SEM_SEG_HEAD.CLASS_BALANCE = 0.0
 
     # build_dinov2_backbone. Its outputs "early" and "late" each join these blocks, counted from 1.
@@ -182,7 +182,7 @@ def _add_model_keys(model: CN) -> None:
     model.DINOV2.SIZE = "small"
     model.DINOV2.EARLY_BLOCKS = [6]
     model.DINOV2.LATE_BLOCKS = [12]
-    # "late" averages squares of so many patches a side.
+    # "late" averages squares of this many patches a side.
     model.DINOV2.LATE_POOLING = 1
 
     # DenseModel's networks, and second outputs of EvidenceRCNN and EvidenceDeepLab.
@@ -195,14 +195,14 @@ def _add_model_keys(model: CN) -> None:
     dense.NETWORK = "heads"
     # One encoder for all domains: the paper's multi-task baseline.
     dense.SHARED_ENCODER = False
-    # Input pixels to a cell of the grid on which domains are predicted and compared.
+    # The stride, in input pixels, of the grid on which domains are predicted and compared.
     dense.STRIDE = 4.0
     # In degrees, across the longer side, for images whose camera is not known.
     dense.FIELD_OF_VIEW = 63.3
     # The heads read these of the backbone's outputs. Empty means all.
     dense.IN_FEATURES = []
     dense.CHANNELS = 128
-    # The share of those channels that a head loses in training.
+    # The dropout rate of the channels at a head's input.
     dense.INPUT_DROPOUT = 0.0
     dense.UNET_WIDTHS = [16, 32, 64, 128, 256, 512, 1024]
     dense.UNET_CONVS = 3
@@ -213,10 +213,10 @@ def _add_model_keys(model: CN) -> None:
     model.CAPTIONER.BEAM_WIDTH = 3
     # Repeat no pair of words, which keeps a weak decoder from "a cat on a cat on a cat".
     model.CAPTIONER.DISTINCT_PAIRS = False
-    # Above 0, a neck of so many channels scores the classes, and tells the decoder of them.
+    # Above 0, a neck of this many channels scores the classes, and tells the decoder of them.
     model.CAPTIONER.NECK_DIM = 0
     model.CAPTIONER.NECK_DROPOUT = 0.2
-    # The share of training images for which the neck passes on the true tags, not its own scores.
+    # The fraction of training images for which the neck passes on the true tags, not its scores.
     model.CAPTIONER.TAG_FORCING = 0.0
 
 
@@ -227,8 +227,8 @@ def _consistency() -> CN:
     node.TERMS = []
     # For terms that name none: "perceptual" (eq. 6 to 8), "separate" (eq. 3) or "triangle" (eq. 1).
     node.LOSS = "perceptual"
-    # "equal": a prediction's terms together pull as hard as its direct loss. "paper": the rule of
-    # the authors' release. "none": the equations as they stand. WEIGHT applies on top.
+    # "equal": the gradient norms of a prediction's terms sum to that of its direct loss.
+    # "paper": as in the authors' code. "none": the plain equations. WEIGHT applies on top.
     node.BALANCE = "equal"
 
     # F_Y, the cross-task functions.
@@ -253,8 +253,8 @@ def _consistency() -> CN:
     # With 0 it does neither.
     node.ENERGY.PERIOD = 5000
 
-    # `ev-detectron graph`: Algorithm 1. G has a function for each step of the paths above, for each
-    # ordered pair of DOMAINS, and for each of EDGES.
+    # `ev-detectron graph`: Algorithm 1. The task graph has a function for each step of the paths
+    # above, for each ordered pair of DOMAINS, and for each of EDGES.
     graph = node.GRAPH = CN()
     graph.DOMAINS = []
     graph.EDGES = []
@@ -264,10 +264,10 @@ def _consistency() -> CN:
     graph.SELECTION = "violation"
     graph.PATHS_PER_ROUND = 3
     graph.ROUND_ITER = 500
-    # A round's learning rate, as a share of that of the direct training.
+    # A round's learning rate, as a fraction of that of the direct training.
     graph.ROUND_LR_FACTOR = 0.3
-    # A path has converged once a round takes less than this share off its violation, which is
-    # measured on so many training batches.
+    # A path has converged once a round lowers its violation by less than this fraction, as
+    # measured on this many training batches.
     graph.TOLERANCE = 0.02
     graph.PROBE_BATCHES = 8
     # The most rounds at each length, for F_X and for F_Y. With none, F_Y trains independently.
@@ -289,10 +289,10 @@ def _posterior() -> CN:
     node.NUMBER = 0.95
     # By class name, in place of MENTION.
     node.MENTION_BY_CLASS = CN(new_allowed=True)
-    # Captions name what is large. This, times the root of an object's share of the image, is added
-    # to its logit for a class that only a caption names. It is fitted there too.
+    # Captions tend to name large objects. For a class that only a caption names, an object's logit
+    # gains this times the square root of its fraction of the image. Also fitted on coco_mini_train.
     node.MENTION_BOOST = 1.8
-    # The share of a ruled-out class's log-odds, in a box, that passes to the tagged classes.
+    # The fraction of a ruled-out class's log-odds, in a box, that passes to the tagged classes.
     node.OBJECTNESS = 0.25
     # The chance that the model has no candidate for an object that a count or number includes.
     node.MISSED = 0.1
@@ -300,10 +300,10 @@ def _posterior() -> CN:
     node.OVERCONFIDENCE = 1.5
 
     # In a label map, a class's log-odds of being present are SLOPE * (lead - MIDPOINT), where the
-    # lead is its logit less its strongest rival's, in its best few cells.
+    # lead is its logit less its strongest rival's, at the few pixels where that is largest.
     node.SLOPE = 0.65
     node.MIDPOINT = 1.0
-    # A present class is raised by this share of what its lead lacks to be sure.
+    # A present class is raised by this fraction of the gap between its lead and a confident one.
     node.LIFT = 0.35
     return node
 

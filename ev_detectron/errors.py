@@ -1,4 +1,4 @@
-"""The error for problems that the user can mend."""
+"""The error for problems that the user can fix."""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -16,13 +16,17 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 def require(subject: str, demands: Mapping[str, object]) -> None:
-    """Refuse the first of `demands` that is not met. Its text goes on from `subject`."""
+    """Raise an `InputError` for the first false value of `demands`.
+
+    The message is `subject` followed by that value's key.
+    """
     for demand, met in demands.items():
         if not met:
             raise InputError(f"{subject}{demand}.")
 
 
 def check_format_version(found: object, supported: int, source: str) -> None:
+    """Refuse a stored format version that is missing or newer than `supported`."""
     if not isinstance(found, int) or found > supported:
         raise InputError(
             f"{source} has format version {found}, and this ev_detectron reads up to "

@@ -14,6 +14,7 @@ class NamedRegistry(Registry):
         super()._do_register(vars(obj).get("name", name), obj)
 
     def get(self, name: str) -> Any:
+        """Return the entry, or raise an `InputError` that lists the choices."""
         if name not in self:
             names = [registered for registered, _ in self]
             raise InputError(

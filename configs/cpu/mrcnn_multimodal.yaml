@@ -4,7 +4,7 @@ _BASE_: mrcnn_heads_only.yaml
 MODEL:
   WEIGHTS: ev://weights/mrcnn-coco.safetensors
 SOLVER:
-  # Each image passes through the detector's heads. Even at 4, this outlasts the heads' training.
+  # Each image passes through the detector's heads. Even at 4, it is slower than training the heads.
   IMS_PER_BATCH: 4
   BASE_LR: 0.0003
 EVIDENCE:

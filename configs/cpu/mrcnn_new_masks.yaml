@@ -6,7 +6,7 @@ MODEL:
   ROI_HEADS:
     SCORE_THRESH_TEST: 0.05
   ROI_MASK_HEAD:
-    # Of another width than the trained one, so it starts from nothing.
+    # Its width differs from the trained head's, so it starts untrained.
     CONV_DIM: 48
 INPUT:
   RANDOM_FLIP: none

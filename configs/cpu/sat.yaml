@@ -10,7 +10,7 @@ MODEL:
   RESNETS:
     DEPTH: 18
     RES2_OUT_CHANNELS: 64
-  # A thousand images need few cells and much dropout.
+  # A thousand images need a small attention grid and much dropout.
   CAPTIONER:
     NECK_DIM: 128
     NECK_DROPOUT: 0.6

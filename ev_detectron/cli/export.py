@@ -9,13 +9,14 @@ from .common import config_from
 
 
 def run(args: argparse.Namespace) -> None:
+    """Write the config's weights as safetensors, after calibrating the energy if asked to."""
     if args.output.suffix != ".safetensors":
         raise InputError(f"--output must end in .safetensors, not '{args.output}'.")
     cfg = config_from(args)
     model = load_model(cfg)
     if args.calibrate:
         data = calibration_set(cfg, model)
-        # Rounding to float16 can tip a detection, so it is the rounded weights that are measured.
+        # Rounding to float16 can change a detection, so calibrate on the rounded weights.
         export_weights(model, args.output)
         EvidenceCheckpointer(model).load(str(args.output))
         calibrate(cfg, model, data)

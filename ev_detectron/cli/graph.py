@@ -8,4 +8,5 @@ from . import train
 
 
 def run(args: argparse.Namespace) -> None:
+    """Train over the task graph."""
     train.run(args, partial(GraphTrainer, functions_only=args.functions_only))

@@ -15,12 +15,14 @@ from ..errors import InputError
 from ..inference import launch
 from ..loading import load_model
 from ..training import EvidenceTrainer
+from ..training.base_trainer import BaseTrainer
 from .common import config_from, run_guarded
 
-MakeTrainer = Callable[[CfgNode], EvidenceTrainer]
+MakeTrainer = Callable[[CfgNode], BaseTrainer]
 
 
 def run(args: argparse.Namespace, make_trainer: MakeTrainer = EvidenceTrainer) -> None:
+    """Train, or with `--eval-only` evaluate, in as many processes as the arguments ask for."""
     launch(
         partial(run_guarded, partial(_run_process, make_trainer)),
         args=(args,),
@@ -33,7 +35,7 @@ def run(args: argparse.Namespace, make_trainer: MakeTrainer = EvidenceTrainer) -
 
 
 def _run_process(make_trainer: MakeTrainer, args: argparse.Namespace) -> None:
-    # Again, because a spawned process starts without the user's registrations.
+    # Read the config again, because a spawned process starts without the user's registrations.
     cfg = config_from(args)
     cfg.freeze()
     default_setup(cfg, argparse.Namespace(eval_only=args.eval_only, command=args.command_line))

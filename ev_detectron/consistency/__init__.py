@@ -1,3 +1,5 @@
+"""Cross-task consistency (Zamir et al.): functions between domains, losses and the energy."""
+
 from .energy import ConsistencyEnergy
 from .functions import CROSS_TASK_REGISTRY, CrossTaskFunction, CrossTaskFunctions
 from .loss import ConsistencyLoss, Term

@@ -1,4 +1,4 @@
-"""Weighing a prediction's terms by their gradients, taken at the prediction itself."""
+"""Weighting a prediction's consistency terms by the size of their gradients at its logits."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,48 +6,49 @@ import torch
 from torch import Tensor
 
 
-def _as_written(direct: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]:
+def _unbalanced(direct: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]:
     return torch.full_like(direct, len(terms)), torch.ones_like(terms)
 
 
 def _equal(direct: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]:
-    # A term that is all but met has only rounding errors for a gradient.
+    # The gradient of a term near 0 is rounding noise, so its weight is capped.
     weights = direct / (len(terms) * terms.maximum(1e-4 * direct).clamp(min=1e-30))
     return torch.ones_like(direct), torch.where(direct > 0, weights, 1 / len(terms))
 
 
-def _as_released(direct: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]:
+def _as_in_authors_code(direct: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]:
     direct, terms = direct + 1e-12, terms + 1e-12
     total = direct + terms.sum()
     return terms.sum() / total, (total - terms) / (len(terms) * total)
 
 
-# From the sizes of the direct gradient and of the terms', to the weights of both.
+# Each takes the gradient norms of the direct loss, (), and of the terms, (T,), and returns weights.
 BALANCES: dict[str, Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]] = {
     "equal": _equal,
-    "paper": _as_released,
-    "none": _as_written,
+    "paper": _as_in_authors_code,
+    "none": _unbalanced,
 }
 
 
 class Linearized:
-    """A loss, with its gradient at `logits` taken ahead of the backward pass.
+    """A loss whose gradient at `logits` is computed before the backward pass.
 
     Attributes:
-        loss: has the same value and gradient, but the way back skips the cross-task functions. So
-            measuring a gradient costs no second pass through them.
+        loss: a scalar with the same value and gradient. Its backward pass skips the cross-task
+            functions, so measuring the gradient costs no second pass through them.
     """
 
     def __init__(self, loss: Tensor, logits: Sequence[Tensor]) -> None:
-        logits = [one for one in logits if one.requires_grad]
+        logits = [tensor for tensor in logits if tensor.requires_grad]
         self.loss, self._gradients = loss, {}
         if loss.requires_grad and logits:
-            found = torch.autograd.grad(loss, logits, retain_graph=True, materialize_grads=True)
-            self._gradients = {id(one): grad for one, grad in zip(logits, found, strict=True)}
-            pairs = zip(logits, found, strict=True)
-            self.loss = loss.detach() + sum(((one - one.detach()) * g).sum() for one, g in pairs)
+            grads = torch.autograd.grad(loss, logits, retain_graph=True, materialize_grads=True)
+            pairs = list(zip(logits, grads, strict=True))
+            self._gradients = dict(pairs)
+            changes = (((tensor - tensor.detach()) * grad).sum() for tensor, grad in pairs)
+            self.loss = loss.detach() + sum(changes)
 
-    def size_at(self, logits: Sequence[Tensor]) -> Tensor:
-        """The L1 norm of the gradient."""
-        found = (self._gradients[id(one)] for one in logits if id(one) in self._gradients)
-        return sum((gradient.abs().sum() for gradient in found), self.loss.new_zeros(()))
+    def gradient_norm(self, logits: Sequence[Tensor]) -> Tensor:
+        """The L1 norm of the gradient at those of its logits that are given, as a scalar."""
+        grads = (self._gradients[tensor] for tensor in logits if tensor in self._gradients)
+        return sum((grad.abs().sum() for grad in grads), self.loss.new_zeros(()))

@@ -1,4 +1,4 @@
-"""From the `CONSISTENCY` keys to a model's functions, loss and energy."""
+"""Building a model's cross-task functions, loss and energy from the `CONSISTENCY` keys."""
 
 from collections.abc import Iterable
 from itertools import permutations
@@ -21,6 +21,7 @@ FUNCTIONS_PREFIX = "cross_task."
 
 
 def configured_terms(cfg: CfgNode) -> list[Term]:
+    """Parse `CONSISTENCY.TERMS`."""
     return parse_terms(cfg.CONSISTENCY.TERMS, cfg.CONSISTENCY.LOSS)
 
 
@@ -35,30 +36,31 @@ def label_domains(cfg: CfgNode) -> list[str]:
 
 
 def energy_paths(cfg: CfgNode) -> list[Path]:
-    paths = (as_path(one, "CONSISTENCY.ENERGY.PATHS") for one in cfg.CONSISTENCY.ENERGY.PATHS)
+    """Parse `CONSISTENCY.ENERGY.PATHS`, without repeats."""
+    paths = (as_path(path, "CONSISTENCY.ENERGY.PATHS") for path in cfg.CONSISTENCY.ENERGY.PATHS)
     return list(dict.fromkeys(paths))
 
 
 def used_pairs(cfg: CfgNode) -> list[Path]:
-    """The functions that the terms and the energy pass through."""
+    """The (source, target) domains of the functions that the terms and the energy use."""
     return steps([*(term.path for term in configured_terms(cfg)), *energy_paths(cfg)])
 
 
-def _graph_pairs(cfg: CfgNode) -> list[Path]:
-    graph, key = cfg.CONSISTENCY.GRAPH, "CONSISTENCY.GRAPH"
+def _task_graph_edges(cfg: CfgNode) -> list[Path]:
+    options, key = cfg.CONSISTENCY.GRAPH, "CONSISTENCY.GRAPH"
     complete = [
         (source, target)
-        for source, target in permutations(graph.DOMAINS, 2)
+        for source, target in permutations(options.DOMAINS, 2)
         if not get_domain(source).whole_image and target != "masks"
     ]
-    return steps([*complete, *(as_path(edge, f"{key}.EDGES") for edge in graph.EDGES)])
+    return steps([*complete, *(as_path(edge, f"{key}.EDGES") for edge in options.EDGES)])
 
 
 def attach_functions(model: EvidenceModel, cfg: CfgNode) -> None:
     """Give the model the functions of all the paths, frozen and untrained, unless it has them."""
     if hasattr(model, "cross_task"):
         return
-    pairs = steps([*used_pairs(cfg), *_graph_pairs(cfg)])
+    pairs = steps([*used_pairs(cfg), *_task_graph_edges(cfg)])
     if not isinstance(model, DomainModel):
         if pairs:
             raise InputError(
@@ -79,20 +81,23 @@ def _require_predictions(model: EvidenceModel, key: str, groups: Iterable[Path])
 
 
 def function_prefix(pair: Path) -> str:
+    """The start of the checkpoint keys of the function from `pair[0]` to `pair[1]`."""
     return f"{FUNCTIONS_PREFIX}{path_name(pair)}."
 
 
 def functions_of(model: EvidenceModel) -> CrossTaskFunctions:
+    """The model's cross-task functions, which may be none."""
     return getattr(model, "cross_task", CrossTaskFunctions())
 
 
 def build_criterion(cfg: CfgNode, model: EvidenceModel, terms: list[Term]) -> ConsistencyLoss:
-    """The terms alone, to go beside the direct losses that the model has."""
+    """Build the loss of `terms` without direct losses, as the model computes those itself."""
     balance = cfg.CONSISTENCY.BALANCE
     return ConsistencyLoss(terms, functions_of(model), balance=balance, direct=False, logits=False)
 
 
 def checked_energy_paths(cfg: CfgNode, model: EvidenceModel) -> list[Path]:
+    """Return `energy_paths`, after checking that the model predicts both ends of each."""
     if not (paths := energy_paths(cfg)):
         raise InputError(
             "The energy compares two outputs of a model, and CONSISTENCY.ENERGY.PATHS names none. "
@@ -104,7 +109,7 @@ def checked_energy_paths(cfg: CfgNode, model: EvidenceModel) -> list[Path]:
 
 
 def build_energy(cfg: CfgNode, model: EvidenceModel) -> ConsistencyEnergy:
-    """It has the weights' calibration, if they hold one."""
+    """Build the config's energy, with the weights' calibration if they have one."""
     paths = checked_energy_paths(cfg, model)
     if untrained := functions_of(model).untrained(steps(paths)):
         raise InputError(

@@ -25,7 +25,8 @@ class Calibration(NamedTuple):
 
     @classmethod
     def fit(cls, dataset: str, inconsistencies: Sequence[Mapping[str, float]]) -> "Calibration":
-        columns = {name: [one[name] for one in inconsistencies] for name in inconsistencies[0]}
+        """Estimate mu and sigma from each image's inconsistencies by path name."""
+        columns = {name: [image[name] for image in inconsistencies] for name in inconsistencies[0]}
         mu = {name: float(np.mean(column)) for name, column in columns.items()}
         # A path that never varies must not divide by 0.
         sigma = {name: max(float(np.std(column)), 1e-6) for name, column in columns.items()}
@@ -33,15 +34,19 @@ class Calibration(NamedTuple):
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> "Calibration":
+        """Read what `to_stored` returned, and check its format version."""
         check_format_version(stored.get("format_version"), CALIBRATION_VERSION, "The calibration")
         return cls(stored["dataset"], stored["mu"], stored["sigma"])
 
     def to_stored(self) -> dict[str, Any]:
+        """Convert to plain data for a checkpoint."""
         return {"format_version": CALIBRATION_VERSION, **self._asdict()}
 
     def energy(self, inconsistencies: Mapping[str, Any]) -> Any:
-        """Of one image's numbers, or of its maps."""
-        terms = [(one - self.mu[name]) / self.sigma[name] for name, one in inconsistencies.items()]
+        """Average one image's standardised inconsistencies: floats, or (H, W) maps."""
+        terms = [
+            (value - self.mu[name]) / self.sigma[name] for name, value in inconsistencies.items()
+        ]
         return sum(terms) / len(terms)
 
 
@@ -60,6 +65,7 @@ class ConsistencyEnergy:
         self.calibration = calibration if known else None
 
     def require_calibration(self) -> Calibration:
+        """Return the calibration, or raise an `InputError` that says how to get one."""
         if self.calibration is None:
             raise InputError(
                 "The weights hold no calibration for CONSISTENCY.ENERGY.PATHS. Write a copy that "
@@ -68,19 +74,22 @@ class ConsistencyEnergy:
         return self.calibration
 
     def inconsistencies(self, predictions: Mapping[str, Maps]) -> dict[str, Tensor]:
-        """By path, (N, 1, H, W) raw distances, whose mean over an image is its inconsistency."""
+        """Compute (N, 1, H, W) distances by path name. An image's mean is its inconsistency."""
         maps = {}
         for path in self.paths:
             start, end = predictions[path[0]], predictions[path[-1]]
             implied = self.functions.along(path, start)
             distance = get_domain(path[-1]).distance(implied.values, end.values)
             if get_domain(path[-1]).whole_image:
-                distance = distance * _blame(path[0], start, (implied.values - end.values).abs())
+                distance = distance * _pixel_weights(
+                    path[0], start, (implied.values - end.values).abs()
+                )
             maps[path_name(path)] = distance
         return maps
 
     def __call__(self, predictions: Mapping[str, Maps]) -> list[dict[str, Any]]:
-        """
+        """Score a batch of predictions by domain.
+
         Returns:
             For each image, "inconsistency", a raw number for each path. With a calibration, also
             "energy" and "energy_map", which is (height, width) on the grid and has that mean.
@@ -88,19 +97,19 @@ class ConsistencyEnergy:
         maps, results = self.inconsistencies(predictions), []
         for row, valid in enumerate(predictions[self.paths[0][0]].valid[:, 0]):
             height, width = int(valid.any(dim=1).sum()), int(valid.any(dim=0).sum())
-            own = {name: batch[row, 0, :height, :width] for name, batch in maps.items()}
-            raw = {name: float(one.mean()) for name, one in own.items()}
+            image_maps = {name: batch[row, 0, :height, :width] for name, batch in maps.items()}
+            raw = {name: float(distances.mean()) for name, distances in image_maps.items()}
             results.append({"inconsistency": raw})
             if self.calibration:
                 energy = self.calibration.energy
-                results[-1] |= {"energy": energy(raw), "energy_map": energy(own)}
+                results[-1] |= {"energy": energy(raw), "energy_map": energy(image_maps)}
         return results
 
 
-def _blame(source: str, maps: Maps, disputes: Tensor) -> Tensor:
-    """Weights with mean 1 that lay a whole image's distance on the pixels of disputed classes."""
+def _pixel_weights(source: str, maps: Maps, class_errors: Tensor) -> Tensor:
+    """(N, 1, H, W) weights with mean 1 that put a whole-image distance on its classes' pixels."""
     classes = get_domain(source).features(maps)
-    if classes.shape[1] != disputes.shape[1]:
-        return torch.ones_like(maps.valid, dtype=disputes.dtype)
-    weights = (classes * disputes).sum(dim=1, keepdim=True) + 1e-3
+    if classes.shape[1] != class_errors.shape[1]:
+        return torch.ones_like(maps.valid, dtype=class_errors.dtype)
+    weights = (classes * class_errors).sum(dim=1, keepdim=True) + 1e-3
     return weights / valid_mean(weights, maps.valid, (1, 2, 3)).view(-1, 1, 1, 1)

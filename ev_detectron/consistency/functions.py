@@ -23,7 +23,7 @@ class CrossTaskFunction(nn.Module):
 
     Attributes:
         name: what configs call it.
-        learned: whether it must be trained, on pairs of labels, before it serves.
+        learned: whether it must be trained, on pairs of labels, before it is used.
         trained: for a learned one, whether it has been. It is stored with the weights.
     """
 
@@ -41,7 +41,7 @@ class CrossTaskFunction(nn.Module):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         super()._load_from_state_dict(state_dict, prefix, *args)
-        # Checkpointers leave out the weights of another shape, and would still load the flag.
+        # Checkpointers skip weights of another shape, but would still load `trained`.
         has_flag = self.learned and f"{prefix}trained" in state_dict
         if has_flag and any(prefix + key not in state_dict for key in self.state_dict()):
             self.trained.fill_(False)
@@ -66,7 +66,7 @@ class FixedFunction(CrossTaskFunction):
 
 @CROSS_TASK_REGISTRY.register()
 class LearnedFunction(CrossTaskFunction):
-    """A small UNet. It also sees each cell's ray, without which depth does not give normals."""
+    """A small UNet. It also reads each pixel's camera ray, which normals from depth require."""
 
     name = "learned"
     learned = True
@@ -81,7 +81,7 @@ class LearnedFunction(CrossTaskFunction):
         require("CONSISTENCY.FUNCTIONS.", {"WIDTHS and CONVS must be positive": positive})
         encoder = UNetEncoder(self.source.num_channels(num_classes) + 2, widths, convs)
         decoder = UNetDecoder(widths, self.target.num_channels(num_classes), convs)
-        # Under its kind's name, so that a random function never loads a learned one's weights.
+        # Keyed by `name`, so that a random function never loads a learned one's weights.
         self.network = nn.ModuleDict({self.name: nn.Sequential(encoder, decoder)})
 
     def forward(self, maps: Maps) -> Maps:
@@ -113,32 +113,43 @@ class CrossTaskFunctions(nn.ModuleDict):
     """Functions by `<source>_to_<target>`. They start frozen, and frozen ones stay in eval mode."""
 
     def __init__(self, functions: Iterable[CrossTaskFunction] = ()) -> None:
-        super().__init__({path_name((g.source.name, g.target.name)): g for g in functions})
+        super().__init__(
+            {
+                path_name((function.source.name, function.target.name)): function
+                for function in functions
+            }
+        )
         self.requires_grad_(False).eval()
 
     def function(self, pair: Sequence[str]) -> CrossTaskFunction:
+        """The function from `pair[0]` to `pair[1]`."""
         if path_name(pair) not in self:
             raise InputError(f"No cross-task function leads from {pair[0]} to {pair[1]}.")
         return cast(CrossTaskFunction, self[path_name(pair)])
 
     @property
     def pairs(self) -> list[Path]:
+        """The (source, target) domains of every function."""
         functions = cast(Iterable[CrossTaskFunction], self.values())
         return [(function.source.name, function.target.name) for function in functions]
 
     @property
     def learned(self) -> list[Path]:
+        """The pairs whose functions are learned, whether trained yet or not."""
         return [pair for pair in self.pairs if self.function(pair).learned]
 
     def untrained(self, pairs: Iterable[Path]) -> list[Path]:
+        """Those of `pairs` whose functions still need training."""
         return [p for p in pairs if self.function(p).learned and not self.function(p).trained]
 
     def along(self, path: Sequence[str], maps: Maps) -> Maps:
+        """Apply the functions along `path` to `maps`, which are of its first domain."""
         for pair in pairwise(path):
             maps = self.function(pair)(maps)
         return maps
 
     def train(self, mode: bool = True) -> "CrossTaskFunctions":
+        """Set the training mode of the functions that are not frozen."""
         self.training = mode
         for function in self.values():
             function.train(mode and any(p.requires_grad for p in function.parameters()))

@@ -32,6 +32,7 @@ class Term:
 
     @property
     def name(self) -> str:
+        """Its key in a dict of losses."""
         return f"loss_{self.loss}_{path_name(self.path)}"
 
     @property
@@ -41,7 +42,7 @@ class Term:
 
 
 def parse_terms(entries: Iterable[Any], default_loss: str = "perceptual") -> list[Term]:
-    """From `Term`s, paths, or mappings with PATH and optionally LOSS and WEIGHT."""
+    """Parse `Term`s, paths, or mappings with PATH and optionally LOSS and WEIGHT."""
     key, terms = "CONSISTENCY.TERMS", []
     for entry in entries:
         given = vars(entry) if isinstance(entry, Term) else entry
@@ -61,16 +62,18 @@ def parse_terms(entries: Iterable[Any], default_loss: str = "perceptual") -> lis
 
 
 def mean_distance(domain: str, predicted: Maps, reference: Maps) -> Tensor:
+    """The domain's distance as a scalar, averaged over the pixels that are valid in both."""
     distance = get_domain(domain).distance(predicted.values, reference.values)
     return valid_mean(distance, predicted.valid & reference.valid)
 
 
 class ConsistencyLoss(nn.Module):
-    """A plain module, for any trainer:
+    """The direct and consistency losses of predictions, as a plain module for any trainer.
 
-    criterion = ConsistencyLoss([["depth", "normals"]])
-    losses = criterion({"depth": predicted}, {"depth": truth})
-    sum(losses.values()).backward()
+    Example:
+        criterion = ConsistencyLoss([["depth", "normals"]])
+        losses = criterion({"depth": predicted}, {"depth": truth})
+        sum(losses.values()).backward()
     """
 
     def __init__(
@@ -83,7 +86,8 @@ class ConsistencyLoss(nn.Module):
         logits: bool | None = None,
         ignore_index: int = 255,
     ) -> None:
-        """
+        """Check the terms, and find a function for each step of their paths.
+
         Args:
             terms: see `parse_terms`. Several from one domain give eq. 7, and a longer path eq. 8.
             functions: one for each step of the paths. By default, the fixed operators.
@@ -113,7 +117,8 @@ class ConsistencyLoss(nn.Module):
     def forward(
         self, predictions: Mapping[str, Maps | Tensor], targets: Mapping[str, Maps | Tensor]
     ) -> dict[str, Tensor]:
-        """
+        """Compute a batch's losses.
+
         Args:
             predictions: by domain, `Maps` or (N, C, H, W) values. One channel can be (N, H, W),
                 and tags (N, classes). Class scores are logits or probabilities.
@@ -125,10 +130,8 @@ class ConsistencyLoss(nn.Module):
         """
         predicted = {}
         for name in self.domains:
-            given, target = (
-                _entry(predictions, name, "predictions"),
-                _entry(targets, name, "targets"),
-            )
+            given = _entry(predictions, name, "predictions")
+            target = _entry(targets, name, "targets")
             predicted[name] = as_prediction(name, given, self.logits)
             if isinstance(target, Maps) and not isinstance(given, Maps):
                 predicted[name] = replace(predicted[name], camera=target.camera)
@@ -148,15 +151,15 @@ class ConsistencyLoss(nn.Module):
         if not terms:
             return {f"loss_{name}": direct} if self.direct else {}
         values = [mean_distance(t.path[-1], *self.compared(t, predicted, targets)) for t in terms]
-        sizes = direct.new_zeros(1 + len(terms))
+        norms = direct.new_zeros(1 + len(terms))
         if self.balance != "none":
             logits = predicted[name].logits
             linear = [Linearized(direct, logits)]
             for term, value in zip(terms, values, strict=True):
                 linear.append(Linearized(value, _logits_of(term.predictions, predicted)))
-            direct, *values = (one.loss for one in linear)
-            sizes = torch.stack([one.size_at(logits) for one in linear])
-        direct_weight, weights = BALANCES[self.balance](sizes[0], sizes[1:])
+            direct, *values = (linearized.loss for linearized in linear)
+            norms = torch.stack([linearized.gradient_norm(logits) for linearized in linear])
+        direct_weight, weights = BALANCES[self.balance](norms[0], norms[1:])
 
         losses = {f"loss_{name}": direct_weight * direct} if self.direct else {}
         weights = weights if self.direct else weights / direct_weight
@@ -167,7 +170,7 @@ class ConsistencyLoss(nn.Module):
     def compared(
         self, term: Term, predicted: Mapping[str, Maps], targets: Mapping[str, Maps | Tensor]
     ) -> tuple[Maps, Maps]:
-        """g(f1(x)), and its reference."""
+        """Return the two sides of a term, g(f1(x)) and its reference, in the path's last domain."""
         start, end = term.path[0], term.path[-1]
         maps = predicted[start]
         if term.loss == "triangle":
@@ -176,13 +179,11 @@ class ConsistencyLoss(nn.Module):
             implied = self.functions.along(term.path, maps)
             return implied, self._target(end, targets, implied)
         else:
-            # g must see the same holes in both, or it would tell a right prediction from the truth.
-            target = self._target(start, targets, maps)
-            maps = get_domain(start).only(maps, target.valid)
+            # Mask both alike, or a perfect prediction would differ from its label after g.
+            domain, target = get_domain(start), self._target(start, targets, maps)
+            maps = domain.only(maps, target.valid)
             with torch.no_grad():
-                reference = self.functions.along(
-                    term.path, get_domain(start).only(target, maps.valid)
-                )
+                reference = self.functions.along(term.path, domain.only(target, maps.valid))
         return self.functions.along(term.path, maps), reference
 
     def _target(self, name: str, targets: Mapping[str, Maps | Tensor], prediction: Maps) -> Maps:

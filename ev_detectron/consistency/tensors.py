@@ -9,21 +9,23 @@ from torch.nn import functional as F
 from ..domains import Maps, get_domain
 from ..errors import InputError
 
-# The domains whose channels are each a probability of their own. Those of "sem_seg" sum to 1.
+# The domains whose channels are independent probabilities. Those of "sem_seg" sum to 1.
 _SIGMOID_DOMAINS = ("masks", "tags")
 # A softmax in bfloat16 sums to 1 within this.
 _SUM_TOLERANCE = 0.02
 
 
 def as_prediction(name: str, given: Maps | Tensor, logits: bool | None) -> Maps:
-    """
+    """Convert a prediction to `Maps` with `logits`. Class scores become probabilities.
+
     Args:
-        logits: whether class scores are logits, and not probabilities. None tells by their values.
+        given: `Maps`, or (N, C, H, W) values. One channel can be (N, H, W), and tags (N, classes).
+        logits: whether class scores are logits, and not probabilities. None infers it.
     """
     maps = _as_maps(name, given)
     if maps.logits:
         return maps
-    # A node of its own: one prediction may have been computed from another.
+    # A separate autograd node, as one prediction may have been computed from another.
     scores = maps.values.float().view_as(maps.values)
     if name != "sem_seg" and name not in _SIGMOID_DOMAINS:
         channels = get_domain(name).channels
@@ -42,13 +44,16 @@ def as_prediction(name: str, given: Maps | Tensor, logits: bool | None) -> Maps:
         scores = scores.clamp(min=1e-30).log() if name == "sem_seg" else scores.logit(eps=1e-7)
     values = scores.softmax(dim=1) if name == "sem_seg" else scores.sigmoid()
     if name == "masks" and maps.classes is None:
-        one_a_class = torch.eye(values.shape[1], device=values.device)
-        maps = replace(maps, classes=one_a_class.expand(len(values), -1, -1))
+        identity = torch.eye(values.shape[1], device=values.device)
+        maps = replace(maps, classes=identity.expand(len(values), -1, -1))
     return replace(maps, values=values, logits=[scores])
 
 
 def as_target(name: str, given: Maps | Tensor, prediction: Maps, ignore_index: int) -> Maps:
-    """A label with the shape of `prediction`, and its camera unless it brings its own."""
+    """Convert a label to `Maps` of the prediction's shape, (N, C, H, W).
+
+    A tensor takes the prediction's camera. A "sem_seg" label may be (N, H, W) class indices.
+    """
     shape = prediction.values.shape
     domain, maps = get_domain(name), _as_maps(name, given)
     values = maps.values
@@ -88,7 +93,7 @@ def _as_maps(name: str, given: Maps | Tensor) -> Maps:
 
 def _are_logits(name: str, maps: Maps) -> bool:
     scores = maps.values.detach().float()
-    # A classifier that starts from zero gives zeros alone, which no softmax or sigmoid does.
+    # A classifier that starts from zero gives all zeros, which no softmax or sigmoid does.
     if (_outside_unit(scores) & maps.valid).any() or not scores.any():
         return True
     off_sum = (scores.sum(dim=1, keepdim=True) - 1).abs() > _SUM_TOLERANCE
@@ -106,7 +111,7 @@ def _outside_unit(values: Tensor) -> Tensor:
 
 
 def _one_hot(indices: Tensor, num_classes: int, ignore_index: int) -> Tensor:
-    """From (N, 1, H, W) to (N, classes, H, W), with zeros alone where the label is void."""
+    """From (N, 1, H, W) to (N, classes, H, W), all zero where the label is void."""
     void = (indices == ignore_index) | (indices < 0) | indices.isnan()
     if (wrong := ~void & ((indices >= num_classes) | (indices != indices.round()))).any():
         raise InputError(

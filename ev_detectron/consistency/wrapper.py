@@ -9,11 +9,10 @@ from torch import Tensor, nn
 from ..domains import Maps, Targets
 from ..errors import InputError
 from ..modeling import DomainModel
+from ..modeling.trainable import Batch
 from .functions import CrossTaskFunctions
 from .loss import ConsistencyLoss, mean_distance
 from .paths import Path, path_name
-
-Batch = list[dict[str, Any]]
 
 
 def losses_with_terms(
@@ -47,12 +46,13 @@ class ConsistentModel(nn.Module):
         self.model, self.criterion = model, criterion
 
     def forward(self, batch: Batch, known: Mapping[str, Any] | None = None) -> dict[str, Tensor]:
+        """Compute a batch's losses. `known` holds values, such as cached features, to reuse."""
         return losses_with_terms(self.model, self.criterion, batch, known)
 
     def probe(
         self, batch: Batch, known: Mapping[str, Any] | None = None
     ) -> tuple[dict[str, Maps], Targets]:
-        """What the terms read."""
+        """Return the predictions and the labels that the terms read, by domain."""
         values = self.model.activations(batch, known)
         predicted = {name: self.model.predicted(values, name) for name in self.criterion.domains}
         return predicted, values["targets"]
@@ -69,11 +69,12 @@ class ConsistentFunctions(nn.Module):
         criterion: ConsistencyLoss,
     ) -> None:
         super().__init__()
-        # Only the model's grid is used, so it is no submodule.
+        # Only the model's grid is used, so the model is not a submodule.
         self._activations = model.activations
         self.functions, self.pairs, self.criterion = functions, pairs, criterion
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """Compute each function's direct loss, and the terms that start from its output."""
         targets, losses = self._activations(batch)["targets"], {}
         for pair in self.pairs:
             source, target = pair
@@ -83,5 +84,6 @@ class ConsistentFunctions(nn.Module):
         return losses
 
     def probe(self, batch: Batch) -> tuple[dict[str, Maps], Targets]:
+        """Return the only function's output on the labels, and the labels, by domain."""
         targets, (pair,) = self._activations(batch)["targets"], self.pairs
         return {pair[1]: self.functions.along(pair, targets[pair[0]])}, targets

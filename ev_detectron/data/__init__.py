@@ -1,7 +1,6 @@
-from .datasets import (
-    builtin,  # noqa: F401  (they register the data sets)
-    builtin_label_maps,  # noqa: F401  (they register the data sets)
-)
+"""Data sets, their files, and the mappers and loaders that turn them into model inputs."""
+
+from .datasets import builtin, builtin_label_maps  # noqa: F401  (they register the data sets)
 from .datasets.config_datasets import register_config_datasets
 from .datasets.register import add_evidence, register_coco_evidence, register_label_maps
 from .datasets.register_dense import register_dense_maps, register_taskonomy
@@ -9,7 +8,6 @@ from .loader import TrainBatches, build_test_loader
 from .mapper import BaseTrainMapper, TestMapper
 from .records import (
     add_oracle_tags,
-    check_domains,
     image_key,
     load_records,
     load_test_records,
@@ -24,7 +22,6 @@ __all__ = [
     "add_evidence",
     "add_oracle_tags",
     "build_test_loader",
-    "check_domains",
     "image_key",
     "load_records",
     "load_test_records",

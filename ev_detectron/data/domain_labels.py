@@ -20,7 +20,7 @@ from .files.domain_files import camera_of, origins, read_domain
 
 
 class TrackedInput(T.AugInput):
-    """Remembers what was done to it."""
+    """An `AugInput` that records its original (height, width) and the transforms applied."""
 
     def __init__(self, image: np.ndarray) -> None:
         super().__init__(image)
@@ -33,7 +33,10 @@ class TrackedInput(T.AugInput):
 
 
 class DomainLabels:
-    """Files are resampled once, from their own pixels: twice would put stairs into depth."""
+    """Makes an augmented image's labels by domain, on the model's grid.
+
+    Label files are resampled once, from their original size. Twice would leave steps in depth.
+    """
 
     def __init__(self, cfg: CfgNode, domains: Sequence[str], num_classes: int) -> None:
         self._domains, self._num_classes = domains, num_classes
@@ -44,7 +47,8 @@ class DomainLabels:
     def __call__(
         self, record: Record, image: TrackedInput, inputs: dict[str, Any]
     ) -> dict[str, Maps]:
-        """
+        """Return the image's labels by domain, as `Maps` with N = 1.
+
         Args:
             inputs: has the augmented "sem_seg" or "instances", if the record has them.
         """
@@ -81,7 +85,7 @@ class DomainLabels:
     def _on_grid(
         self, wanted: set[str], pixels: np.ndarray, inputs: dict[str, Any], camera: Tensor
     ) -> dict[str, Maps]:
-        """Of the labels that are already in the augmented image's frame, those that are wanted."""
+        """Resize the wanted labels from the augmented image's frame to the grid."""
         size, labels = grid_size(pixels.shape[:2], self._stride), {}
 
         def on_grid(values: Tensor, valid: Tensor | None = None) -> Maps:
@@ -101,12 +105,12 @@ class DomainLabels:
 
 
 def _window_and_flips(image: TrackedInput) -> tuple[list[int], list[int]]:
-    """The top, left, height and width of what is left of the original, and the flipped axes."""
+    """The crop's top, left, height and width in the original's pixels, and the flipped axes."""
     basis = np.array([[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]])
-    origin, across, down = T.TransformList(image.applied).apply_coords(basis)
-    if abs(across[1] - origin[1]) > 1e-6:
+    origin, x_step, y_step = T.TransformList(image.applied).apply_coords(basis)
+    if abs(x_step[1] - origin[1]) > 1e-6:
         raise InputError("Labels by domain follow resizes, crops and flips, but not rotations.")
-    scales = np.array([across[0], down[1]]) - origin
+    scales = np.array([x_step[0], y_step[1]]) - origin
     corners = (np.array([(0, 0), image.image.shape[1::-1]]) - origin) / scales
     (left, top), (right, bottom) = np.sort(corners, axis=0).round().astype(int).tolist()
     flips = [axis for axis in (0, 1) if scales[axis] < 0]

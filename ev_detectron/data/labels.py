@@ -22,7 +22,7 @@ class Labels:
         key: the entry of a record that has this task's label.
         mapper: the class that maps training records.
         count_key: the config key for the number of classes.
-        are_objects, are_label_maps: what they are, if either.
+        are_objects, are_label_maps: whether the labels are instances, or semantic label maps.
         are_domains: whether they are read by domain, so that `key` alone says nothing.
     """
 
@@ -32,7 +32,7 @@ class Labels:
     are_objects = are_label_maps = are_domains = False
 
     def classes(self, name: str) -> ClassNames:
-        """Empty where the data set names no classes, or has yet to load and learn them."""
+        """A data set's classes. Empty if it names none, or reads them only when it loads."""
         metadata = MetadataCatalog.get(name)
         id_map = metadata.get("thing_dataset_id_to_contiguous_id", {})
         return ClassNames(metadata.get("thing_classes", []), sorted(id_map, key=id_map.get))
@@ -41,7 +41,7 @@ class Labels:
         """Check and complete a data set's records, in place."""
 
     def prepare_for_training(self, record: Record, cfg: CfgNode) -> None:
-        """Likewise, for one record that is to be trained on."""
+        """Check and complete one training record, in place."""
 
     def present(self, record: Record) -> set[int] | None:
         """The classes that the ground truth shows, or None if it does not tell."""
@@ -51,6 +51,8 @@ class Labels:
 
 
 class InstanceLabels(Labels):
+    """Boxes and masks, in Detectron2's "annotations"."""
+
     key = "annotations"
     count_key = "MODEL.ROI_HEADS.NUM_CLASSES"
     mapper = InstanceTrainMapper
@@ -63,8 +65,8 @@ class InstanceLabels(Labels):
             check_crowds(records, class_names, name)
 
     def prepare_for_training(self, record: Record, cfg: CfgNode) -> None:
-        objects = [a for a in record.get("annotations", []) if not a.get("iscrowd")]
-        if cfg.MODEL.MASK_ON and not all("segmentation" in one for one in objects):
+        objects = [obj for obj in record.get("annotations", []) if not obj.get("iscrowd")]
+        if cfg.MODEL.MASK_ON and not all("segmentation" in obj for obj in objects):
             raise InputError(
                 f"{record['file_name']}: an object has no segmentation. To train on boxes alone, "
                 "set MODEL.MASK_ON False."
@@ -75,6 +77,8 @@ class InstanceLabels(Labels):
 
 
 class PixelLabels(Labels):
+    """A label map for semantic segmentation."""
+
     key = "sem_seg_file_name"
     count_key = "MODEL.SEM_SEG_HEAD.NUM_CLASSES"
     mapper = SemSegTrainMapper
@@ -107,6 +111,8 @@ class PixelLabels(Labels):
 
 
 class DenseLabels(PixelLabels):
+    """Per-pixel labels by domain, such as depth, and perhaps a label map."""
+
     key = "domain_files"
     count_key = "MODEL.DENSE.NUM_CLASSES"
     are_label_maps, are_domains = False, True
@@ -123,12 +129,14 @@ class DenseLabels(PixelLabels):
 
 
 class CaptionLabels(Labels):
+    """Reference captions. Classes and tags come from the objects, if there are any."""
+
     key = "references"
     count_key = "MODEL.CAPTIONER.NUM_CLASSES"
     mapper = CaptionTrainMapper
 
     def prepare(self, records: list[Record], name: str, num_classes: int) -> None:
-        """An image's captions are what a captioner is scored on, so they cease to be evidence."""
+        """Move the captions out of the evidence, as a captioner is scored on them."""
         for record in records:
             if captions := record["evidence"].captions:
                 record[self.key] = captions

@@ -22,6 +22,7 @@ Mapper = Callable[[Record], dict[str, Any]]
 
 
 def derive_seed(*numbers: int) -> int:
+    """Hash non-negative integers into one 32-bit seed."""
     return int(np.random.SeedSequence(numbers).generate_state(1)[0])
 
 
@@ -55,7 +56,7 @@ class _Loader(DataLoader):
 
 
 def build_test_loader(cfg: CfgNode, records: list[Record], batch_size: int = 1) -> DataLoader:
-    """This process's share of `records`."""
+    """Build a loader for this process's shard of `records`."""
     return _Loader(
         _Mapped(records, TestMapper(cfg)),
         sampler=InferenceSampler(len(records)),

@@ -50,12 +50,13 @@ class TestMapper:
         }
 
     def from_array(self, image: np.ndarray) -> dict[str, Any]:
+        """Resize an (H, W, C) array in `image_format` to an input whose "image" is (C, h, w)."""
         height, width = image.shape[:2]
         resized = self._resizing(height, width).apply_image(image)
         return {"image": _tensor(resized), "height": height, "width": width}
 
     def from_pillow(self, image: Image.Image) -> dict[str, Any]:
-        """The same for an RGB image, of which no array is made until it is small."""
+        """As `from_array` for an RGB Pillow image, which is resized first to save memory."""
         resize, small = self._resizing(image.height, image.width), image
         if isinstance(resize, T.ResizeTransform):
             small = image.resize((resize.new_w, resize.new_h), resize.interp)
@@ -65,7 +66,7 @@ class TestMapper:
     def _resizing(self, height: int, width: int) -> T.Transform:
         resize = self._resize.get_transform(np.empty((height, width, 0)))
         if isinstance(resize, T.ResizeTransform):
-            # A sliver of an image would be left with no rows or no columns.
+            # A very thin image would be resized to no rows or no columns.
             resize.new_h, resize.new_w = max(resize.new_h, 1), max(resize.new_w, 1)
         return resize
 
@@ -74,22 +75,23 @@ class BaseTrainMapper:
     """Augments an image, and gives it labels and evidence that are true of the result."""
 
     def __init__(self, cfg: CfgNode, classes: ClassNames, domains: Sequence[str] = ()) -> None:
-        """
+        """Build the config's augmentation.
+
         Args:
-            domains: those that "domains" should have labels for, or the means to derive them.
+            domains: the output's "domains" gets labels for these, or labels to derive them from.
         """
         self._classes = classes
         self._domain_labels = DomainLabels(cfg, domains, len(classes)) if domains else None
         self._image_format = cfg.INPUT.FORMAT
         self._num_captions = cfg.EVIDENCE.TRAIN.NUM_CAPTIONS
-        # Without labels in the image's frame, there is no telling what a crop would leave true.
+        # Images without boxes or label maps are not cropped, as that could falsify their evidence.
         self._without_crop = T.AugmentationList(
             detection_utils.build_augmentation(cfg, is_train=True)
         )
 
     def __call__(self, record: Record) -> dict[str, Any]:
         evidence = with_gathered_evidence(record)["evidence"]
-        evidence = replace(evidence, captions=self._draw(evidence.captions))
+        evidence = replace(evidence, captions=self._sample_captions(evidence.captions))
         image = TrackedInput(_read(record, self._image_format))
         labels = self.augment(image, record, evidence)
         if self._domain_labels:
@@ -98,18 +100,19 @@ class BaseTrainMapper:
         return {**inputs, "evidence": evidence, **labels}
 
     def augment(self, image: T.AugInput, record: Record, evidence: Evidence) -> dict[str, Any]:
-        """Change `image` in place. Returns its labels, and its "evidence" if they tell of that."""
+        """Augment `image` in place. Return its labels, and new "evidence" if they give tags."""
         self._without_crop(image)
         return {}
 
-    def _draw(self, captions: Sequence[str]) -> list[str]:
+    def _sample_captions(self, captions: Sequence[str]) -> list[str]:
         drawn = np.random.permutation(len(captions))[: self._num_captions]
         return [captions[index] for index in drawn]
 
     def _with_tags(
         self, given: Evidence, visible: set[int], labelled: set[int], unsure: Collection[int] = ()
     ) -> Evidence:
-        """
+        """Replace the tags with those that are true of the augmented image.
+
         Args:
             visible, labelled: the classes with labels after and before the augmentation.
         """
@@ -137,17 +140,17 @@ class InstanceTrainMapper(BaseTrainMapper):
     def augment(self, image: T.AugInput, record: Record, evidence: Evidence) -> dict[str, Any]:
         if "annotations" not in record:
             return super().augment(image, record, evidence)
-        objects = [a for a in record["annotations"] if not a.get("iscrowd")]
-        polygons = all(isinstance(one.get("segmentation", []), list) for one in objects)
+        objects = [obj for obj in record["annotations"] if not obj.get("iscrowd")]
+        polygons = all(isinstance(obj.get("segmentation", []), list) for obj in objects)
         stock = self._stock if polygons else self._stock_for_bitmasks
         labels = {"annotations": copy.deepcopy(record["annotations"])}
         transforms = stock.augmentations(image)
         stock._transform_annotations(labels, transforms, image.image.shape[:2])
 
         visible = set(labels["instances"].gt_classes.tolist())
-        boxed = {one["category_id"] for one in objects}
+        boxed = {obj["category_id"] for obj in objects}
         # Detectron2 drops crowds, so nothing says whether a crop kept them.
-        crowds = {a["category_id"] for a in record["annotations"] if a.get("iscrowd")}
+        crowds = {obj["category_id"] for obj in record["annotations"] if obj.get("iscrowd")}
         return {**labels, "evidence": self._with_tags(evidence, visible, boxed, crowds)}
 
 
@@ -162,8 +165,8 @@ class SemSegTrainMapper(BaseTrainMapper):
         resize, *flip = self._without_crop.augs
         options, crop = cfg.INPUT.CROP, []
         if options.ENABLED:
-            limit, void = options.SINGLE_CATEGORY_MAX_AREA, len(classes)
-            crop = [T.RandomCrop_CategoryAreaConstraint(options.TYPE, options.SIZE, limit, void)]
+            max_area, void = options.SINGLE_CATEGORY_MAX_AREA, len(classes)
+            crop = [T.RandomCrop_CategoryAreaConstraint(options.TYPE, options.SIZE, max_area, void)]
         self._with_crop = T.AugmentationList([resize, *crop, *flip])
         self._crops_domains = T.AugmentationList([resize, *[c.crop_aug for c in crop], *flip])
 
@@ -194,4 +197,7 @@ class CaptionTrainMapper(BaseTrainMapper):
         if "annotations" in record:
             present = {annotation["category_id"] for annotation in record["annotations"]}
             evidence = self._with_tags(evidence, present, present)
-        return {"captions": self._draw(record.get("references", [])), "evidence": evidence}
+        return {
+            "captions": self._sample_captions(record.get("references", [])),
+            "evidence": evidence,
+        }

@@ -18,7 +18,7 @@ _LEAST_CREDIBLE_SCORE = 0.2
 
 
 def confident_objects(annotations: list[Annotation], min_score: float | None) -> list[Annotation]:
-    """Those with no score, or one of `min_score` or more. Without that, weak ones are refused."""
+    """Drop objects that score under `min_score`. If it is None, refuse a file with weak ones."""
 
     def is_below(annotation: Annotation, least: float) -> bool:
         return annotation.get("score") is not None and float(annotation["score"]) < least
@@ -36,7 +36,7 @@ def confident_objects(annotations: list[Annotation], min_score: float | None) ->
 
 
 def drop_empty_objects(records: Sequence[dict], class_names: Sequence[str], dataset: str) -> None:
-    """In place, those with neither a box nor a mask, which tools leave behind after an erasure."""
+    """Remove, in place, objects with neither box nor mask, which tools leave after an erasure."""
     dropped = []
     for record in (record for record in records if "annotations" in record):
         objects = record["annotations"]
@@ -50,7 +50,7 @@ def drop_empty_objects(records: Sequence[dict], class_names: Sequence[str], data
 
 
 def describe_object(record: dict, annotation: Annotation, class_names: Sequence[str]) -> str:
-    """Words by which a user finds an object, such as "annotation 7 ('cat') of a.jpg"."""
+    """Describe an object for a message, such as "annotation 7 ('cat') of a.jpg"."""
     number = annotation.get("source_id")
     subject = "an object" if number is None else f"annotation {number}"
     return f"{subject} ('{_name(annotation['category_id'], class_names)}') of {record['file_name']}"

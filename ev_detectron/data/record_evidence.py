@@ -8,7 +8,7 @@ from ..evidence.evidence import FIELD_NAMES
 
 
 def with_gathered_evidence(record: Mapping[str, Any], keep: Collection[str] = ()) -> dict[str, Any]:
-    """A copy whose "evidence" is an `Evidence` that has taken in keys such as "tags".
+    """Copy a record, with keys such as "tags" merged into an `Evidence` under "evidence".
 
     Args:
         keep: keys that are labels here, and not evidence.

@@ -52,15 +52,17 @@ def load_records(name: str, labels: Labels = _INSTANCES, num_classes: int = 0) -
 
 
 def skip_unknown_words(records: Sequence[Record], classes: ClassNames, source: str) -> None:
-    """In place, in the evidence that came from files."""
-    words, tagged = WordFilter(classes), False
+    """Drop, in place, the tags from evidence files that match no class."""
+    word_filter, tagged = WordFilter(classes), False
     for record in (record for record in records if PLACES_KEY in record):
-        record["evidence"], _ = words(record["evidence"], record[PLACES_KEY])
+        record["evidence"], _ = word_filter(record["evidence"], record[PLACES_KEY])
         tagged |= bool(record["evidence"])
-    if words.skipped and not tagged:
-        raise InputError(f"No tag of {source} names one of the model's classes. {words.summary()}")
-    if words.skipped:
-        logger.warning(f"{source}: {words.summary()}")
+    if word_filter.skipped and not tagged:
+        raise InputError(
+            f"No tag of {source} names one of the model's classes. {word_filter.summary()}"
+        )
+    if word_filter.skipped:
+        logger.warning(f"{source}: {word_filter.summary()}")
 
 
 def image_key(record: Record) -> str:
@@ -71,7 +73,7 @@ def image_key(record: Record) -> str:
 def load_training_records(
     cfg: CfgNode, labels: Labels = _INSTANCES, num_classes: int = 0
 ) -> tuple[list[Record], list[str]]:
-    """The records of `DATASETS.TRAIN` that have a label, and the keys of the public ones."""
+    """Load the labelled records of `DATASETS.TRAIN`, and the `image_key`s of the public ones."""
     if not cfg.DATASETS.TRAIN:
         raise InputError("DATASETS.TRAIN names no data set.")
     records, public = [], []
@@ -91,7 +93,7 @@ def load_training_records(
 
 
 def check_domains(records: Sequence[Record], groups: Iterable[Sequence[str]], source: str) -> None:
-    """Some record must have labels for all the domains of each group, in files that exist."""
+    """Check that some record has labels for all the domains of each group, and that files exist."""
     for group in groups:
         if not any(all(origins(record, [name]) for name in group) for record in records):
             raise InputError(
@@ -112,19 +114,23 @@ def load_test_records(
     labels: Labels = _INSTANCES,
     num_classes: int = 0,
 ) -> tuple[list[Record], int]:
-    """The records with the captions that `EVIDENCE.TEST` asks for, and how many were left out."""
+    """Load a test set, with as many captions as `EVIDENCE.TEST` asks for.
+
+    Returns:
+        The records, and the number left out because their `image_key` is in `training_images`.
+    """
     options = cfg.EVIDENCE.TEST
     if options.NUM_CAPTIONS < 0:
         raise InputError("EVIDENCE.TEST.NUM_CAPTIONS must be 0 or more.")
-    everything = load_records(name, labels, num_classes)
+    all_records = load_records(name, labels, num_classes)
     seen = set(training_images) if options.SKIP_TRAINING_IMAGES else set()
-    records = [record for record in everything if image_key(record) not in seen]
+    records = [record for record in all_records if image_key(record) not in seen]
     if not records:
         raise InputError(
             f"The weights were trained on every image of '{name}'. To score it all the same, "
             "set EVIDENCE.TEST.SKIP_TRAINING_IMAGES False."
         )
-    if left_out := len(everything) - len(records):
+    if left_out := len(all_records) - len(records):
         logger.warning(f"Left out {left_out} images of '{name}' that the weights were trained on.")
 
     for record in records:
@@ -134,7 +140,7 @@ def load_test_records(
 
 
 def oracle_counts(record: Record) -> dict[int, int]:
-    """The number of objects by class index. A class with a crowd has none that is known."""
+    """Count the record's objects by class index. A class that has a crowd is left out."""
     objects = record.get("annotations", [])
     crowds = {annotation["category_id"] for annotation in objects if annotation.get("iscrowd")}
     counts = Counter(annotation["category_id"] for annotation in objects)

@@ -1,8 +1,6 @@
-from . import (
-    appearance,  # noqa: F401  (they register the domains)
-    categorical,  # noqa: F401  (they register the domains)
-    geometry,  # noqa: F401  (they register the domains)
-)
+"""Domains: the kinds of label, such as depth or normals, and the operators between them."""
+
+from . import appearance, categorical, geometry  # noqa: F401  (they register the domains)
 from .base import DOMAIN_REGISTRY, Domain, Encoding, get_domain
 from .maps import Maps
 from .targets import Targets, stored_origins

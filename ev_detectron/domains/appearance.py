@@ -14,6 +14,8 @@ def _grey(rgb: Maps) -> Maps:
 
 @DOMAIN_REGISTRY.register()
 class RGB(Domain):
+    """The image, from 0 to 1."""
+
     name = "rgb"
     channels = 3
     encoding = Encoding(255)
@@ -24,14 +26,14 @@ class RGB(Domain):
 
 @DOMAIN_REGISTRY.register()
 class TextureEdges(Domain):
-    """The slope of the brightness."""
+    """The gradient magnitude of the brightness, squashed to run from 0 to 1."""
 
     name = "texture_edges"
     derived_from = ("rgb",)
 
     def derive(self, source: str, maps: Maps) -> Maps:
-        across, down, valid = slopes(smooth(_grey(maps)))
-        return maps.showing((length(across, down) / 20).tanh(), valid)
+        dx, dy, valid = slopes(smooth(_grey(maps)))
+        return maps.showing((length(dx, dy) / 20).tanh(), valid)
 
 
 @DOMAIN_REGISTRY.register()

@@ -1,4 +1,4 @@
-"""What the project needs to know of a kind of label."""
+"""The base class and the registry of domains."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,13 +26,15 @@ class Encoding(NamedTuple):
 
 
 class Domain:
-    """By default one channel, from 0 to 1, under the L1 distance. Tensors are (N, C, H, W).
+    """A kind of label, such as depth. Tensors are (N, C, H, W) unless stated.
+
+    By default it has one channel, from 0 to 1, under the L1 distance.
 
     Attributes:
         name: what configs call it.
         channels: their number, or `BY_CLASS`.
         derived_from: the domains from which `derive` computes this one, the best first.
-        fill: stands in for invalid values.
+        fill: replaces invalid values.
         encoding: of the PNGs that `predict` writes. One channel takes 16 bits, and more take 8.
         error_name: what tables call `error`.
         whole_image: whether it has one value for an image, and not one for each pixel.
@@ -47,12 +49,13 @@ class Domain:
     whole_image = False
 
     def num_channels(self, num_classes: int) -> int:
+        """The number of channels, for a model with `num_classes` classes."""
         if not (self.channels or num_classes):
             raise InputError(f"The domain '{self.name}' needs classes: MODEL.DENSE.NUM_CLASSES.")
         return self.channels or num_classes
 
     def activate(self, logits: Tensor) -> Tensor:
-        """Values, from a network's outputs."""
+        """Convert a network's raw outputs to values of the same shape."""
         return logits
 
     def features(self, maps: Maps) -> Tensor:
@@ -60,15 +63,15 @@ class Domain:
         return maps.values
 
     def distance(self, predicted: Tensor, reference: Tensor) -> Tensor:
-        """(N, 1, H, W), and 0 where the two are equal. Losses and the energy are means of it."""
+        """The (N, 1, H, W) distance, 0 where both are equal. Losses and the energy average it."""
         return (predicted - reference).abs().mean(dim=1, keepdim=True)
 
     def error(self, predicted: Tensor, truth: Tensor) -> Tensor:
-        """As `distance`, in the unit that evaluation reports."""
+        """The (N, 1, H, W) error, in the unit that evaluation reports."""
         return self.distance(predicted, truth)
 
     def is_valid(self, values: Tensor) -> Tensor:
-        """(N, 1, H, W): where a label is one."""
+        """A boolean (N, 1, H, W) mask of the pixels at which a label has a usable value."""
         return values.isfinite().all(dim=1, keepdim=True)
 
     def mirrored(self, values: Tensor, axis: int) -> Tensor:
@@ -80,15 +83,16 @@ class Domain:
         raise NotImplementedError
 
     def draw(self, values: Tensor) -> np.ndarray:
-        """One image's (C, H, W) values, as RGB bytes."""
+        """Draw one image's (C, H, W) values as an (H, W, 3) uint8 RGB array."""
         return as_bytes(values[:1].expand(3, -1, -1))
 
     def only(self, maps: Maps, valid: Tensor) -> Maps:
-        """`maps` with every other cell invalid, and blank so that no function can read it."""
+        """Mark the pixels outside the (N, 1, H, W) mask `valid` invalid, and set them to `fill`."""
         valid = maps.valid & valid
         return replace(maps, values=torch.where(valid, maps.values, self.fill), valid=valid)
 
     def flip(self, maps: Maps, axis: int) -> Maps:
+        """Flip the values, the mask and the camera. `axis` is 0 for x and 1 for y."""
         camera = maps.camera.clone()
         camera[:, 2 + axis] = maps.size[1 - axis] - camera[:, 2 + axis]
         values = self.mirrored(maps.values.flip(3 - axis), axis)
@@ -97,17 +101,19 @@ class Domain:
 
 @cache
 def get_domain(name: str) -> Domain:
+    """The shared instance of the domain that is registered under `name`."""
     domain = DOMAIN_REGISTRY.get(name)()
     domain.name = name
     return domain
 
 
 def as_bytes(rgb: Tensor) -> np.ndarray:
+    """Convert (3, H, W) values from 0 to 1 to an (H, W, 3) uint8 array."""
     return (rgb.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).cpu().numpy()
 
 
-def colorize(shares: Tensor, colormap: str) -> np.ndarray:
-    """(H, W) values from 0 to 1, as RGB bytes."""
+def colorize(values: Tensor, colormap: str) -> np.ndarray:
+    """Map (H, W) values from 0 to 1 to an (H, W, 3) uint8 RGB array, by a Matplotlib colormap."""
     from matplotlib import colormaps
 
-    return colormaps[colormap](shares.clamp(0, 1).cpu().numpy(), bytes=True)[..., :3]
+    return colormaps[colormap](values.clamp(0, 1).cpu().numpy(), bytes=True)[..., :3]

@@ -7,8 +7,8 @@ from .base import BY_CLASS, DOMAIN_REGISTRY, Domain, get_domain
 from .filters import differences, length
 from .maps import Maps
 
-# A class is in the image as far as it is in its best few cells.
-_TAG_CELLS = 4
+# A class's tag score is the mean of its highest scores at this many pixels.
+_TOP_PIXELS = 4
 
 
 def _divergence(predicted: Tensor, reference: Tensor) -> Tensor:
@@ -58,10 +58,10 @@ class Edges(Domain):
     derived_from = ("masks", "sem_seg")
 
     def derive(self, source: str, maps: Maps) -> Maps:
-        # The rim of a void counts too: VOC's voids lie exactly along its outlines.
-        steps = length(*differences(maps.values))
-        # Between two classes, two channels step by one half. A mask has only its own.
-        return maps.showing(steps * (2 if source == "masks" else 2**0.5))
+        # The border of a void region counts too, as VOC's void pixels lie along its outlines.
+        magnitude = length(*differences(maps.values))
+        # Scale a sharp edge to 1. Two channels change by 0.5 between classes, and one at a mask.
+        return maps.showing(magnitude * (2 if source == "masks" else 2**0.5))
 
     def distance(self, predicted: Tensor, reference: Tensor) -> Tensor:
         # Under L1, a network that is unsure where an outline runs does best to draw none.
@@ -84,6 +84,6 @@ class Tags(Domain):
         return _binary_divergence(predicted, reference)
 
     def derive(self, source: str, maps: Maps) -> Maps:
-        cells = (get_domain(source).features(maps) * maps.valid).flatten(2)
-        tags = cells.topk(min(_TAG_CELLS, cells.shape[2]), dim=2).values.mean(dim=2)
+        scores = (get_domain(source).features(maps) * maps.valid).flatten(2)
+        tags = scores.topk(min(_TOP_PIXELS, scores.shape[2]), dim=2).values.mean(dim=2)
         return maps.showing(tags[..., None, None], maps.valid.any(dim=(2, 3), keepdim=True))

@@ -49,7 +49,7 @@ class Depth(Domain):
 
 @DOMAIN_REGISTRY.register()
 class Normals(Domain):
-    """Unit vectors that face the camera. The distance is the chord between two."""
+    """Unit vectors that face the camera. The distance is Euclidean."""
 
     name = "normals"
     channels = 3
@@ -61,7 +61,7 @@ class Normals(Domain):
         return _unit(logits)
 
     def distance(self, predicted: Tensor, reference: Tensor) -> Tensor:
-        # Resized labels are a little short.
+        # Resizing makes a label's vectors slightly shorter than 1.
         return length(_unit(predicted) - _unit(reference))
 
     def error(self, predicted: Tensor, truth: Tensor) -> Tensor:
@@ -77,10 +77,10 @@ class Normals(Domain):
         return values
 
     def derive(self, source: str, maps: Maps) -> Maps:
-        across, down, valid = slopes(smooth(_log(maps)))
+        dx, dy, valid = slopes(smooth(_log(maps)))
         x, y = maps.rays()
         # The cross product of the surface's two tangents, divided by the squared depth.
-        normals = torch.cat([across, down, -(1 + x * across + y * down)], dim=1)
+        normals = torch.cat([dx, dy, -(1 + x * dx + y * dy)], dim=1)
         return maps.showing(_unit(normals), valid)
 
     def draw(self, values: Tensor) -> np.ndarray:
@@ -93,7 +93,7 @@ def _unit(vectors: Tensor) -> Tensor:
 
 @DOMAIN_REGISTRY.register()
 class Curvature(Domain):
-    """The most and the least that the normal turns, from -1 (concave) to 1 (convex)."""
+    """The two principal curvatures, largest first, from -1 (concave) to 1 (convex)."""
 
     name = "curvature"
     channels = 2
@@ -101,8 +101,8 @@ class Curvature(Domain):
     encoding = _SIGNED
 
     def derive(self, source: str, maps: Maps) -> Maps:
-        across, down, valid = slopes(smooth(maps.showing(maps.values[:, :2])))
-        (xx, yx), (xy, yy) = across.split(1, dim=1), down.split(1, dim=1)
+        dx, dy, valid = slopes(smooth(maps.showing(maps.values[:, :2])))
+        (xx, yx), (xy, yy) = dx.split(1, dim=1), dy.split(1, dim=1)
         mean, gap = (xx + yy) / 2, length((xx - yy) / 2, (xy + yx) / 2)
         # At this scale a room's corner reads about one half.
         return maps.showing((torch.cat([mean + gap, mean - gap], dim=1) / 50).tanh(), valid)
@@ -133,8 +133,8 @@ class OcclusionEdges(Domain):
     derived_from = ("depth",)
 
     def derive(self, source: str, maps: Maps) -> Maps:
-        across, down, valid = slopes(smooth(_log(maps)))
-        return maps.showing(((across.square() + down.square()) / 100).tanh(), valid)
+        dx, dy, valid = slopes(smooth(_log(maps)))
+        return maps.showing(((dx.square() + dy.square()) / 100).tanh(), valid)
 
 
 @DOMAIN_REGISTRY.register()

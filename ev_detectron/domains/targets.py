@@ -14,18 +14,21 @@ def stored_origins(name: str, stored: Collection[str]) -> set[str]:
     """The domains among `stored` that give `name`: itself, or those that it is derived from."""
     if name in stored:
         return {name}
-    return {
-        one for source in get_domain(name).derived_from for one in stored_origins(source, stored)
-    }
+    sources = get_domain(name).derived_from
+    return {origin for source in sources for origin in stored_origins(source, stored)}
 
 
 class Targets(dict[str, Maps]):
-    """Each domain is batched or derived when it is first read. Without a label it is invalid."""
+    """A batch's labels by domain, each collated or derived when it is first read.
+
+    An image without a label for a domain has no valid pixel in it.
+    """
 
     def __init__(self, labels: Sequence[Mapping[str, Maps]], frame: Maps, num_classes: int) -> None:
-        """
+        """Keep the images' labels for later.
+
         Args:
-            labels: for each image, its own maps. "sem_seg" holds class indices.
+            labels: each image's `Maps` by domain, with N = 1. "sem_seg" holds class indices.
             frame: gives the batch's padded size, its cameras and its device.
         """
         super().__init__()
@@ -33,14 +36,14 @@ class Targets(dict[str, Maps]):
 
     def __missing__(self, name: str) -> Maps:
         domain = get_domain(name)
-        lacking = [own for own in self._labels if name not in own]
+        lacking = [labels for labels in self._labels if name not in labels]
         derived = [
             domain.derive(source, self[source])
             for source in domain.derived_from
-            if any(stored_origins(source, own) for own in lacking)
+            if any(stored_origins(source, labels) for labels in lacking)
         ]
-        has_own = len(lacking) < len(self._labels)
-        maps, *others = [self._batched(name), *derived] if has_own or not derived else derived
+        is_stored = len(lacking) < len(self._labels)
+        maps, *others = [self._batched(name), *derived] if is_stored or not derived else derived
         for other in others:
             labelled = maps.valid.any(dim=(2, 3), keepdim=True)
             values = torch.where(labelled, maps.values, other.values)
@@ -69,12 +72,12 @@ class Targets(dict[str, Maps]):
         return maps
 
 
-def _padded(tensors: Sequence[Tensor | None], least: Sequence[int]) -> Tensor:
-    """Batches of one, joined. The first axis of `least` grows to fit, and the others are fixed."""
-    first = max([least[0], *(one.shape[1] for one in tensors if one is not None)])
-    batch = torch.zeros(len(tensors), first, *least[1:])
-    for row, one in zip(batch, tensors, strict=True):
-        if one is not None:
-            common = tuple(map(slice, map(min, row.shape, one.shape[1:])))
-            row[common] = one[0][common]
+def _padded(tensors: Sequence[Tensor | None], min_shape: Sequence[int]) -> Tensor:
+    """Stack (1, C, ...) tensors, padded with zeros or cropped to `min_shape`. C grows to fit."""
+    channels = max([min_shape[0], *(tensor.shape[1] for tensor in tensors if tensor is not None)])
+    batch = torch.zeros(len(tensors), channels, *min_shape[1:])
+    for row, tensor in zip(batch, tensors, strict=True):
+        if tensor is not None:
+            common = tuple(map(slice, map(min, row.shape, tensor.shape[1:])))
+            row[common] = tensor[0][common]
     return batch

@@ -1,4 +1,4 @@
-"""Checkpoints that say what they lack, and carry class names and training images."""
+"""Loading and saving checkpoints, with their class names and provenance."""
 
 import json
 import logging
@@ -14,7 +14,7 @@ from ..consistency.configured import function_prefix, functions_of
 from ..evidence import ClassNames
 from ..modeling import EvidenceModel, adapt
 from .hub_trunks import trunk_prefix
-from .weight_files import INFO_KEY, WEIGHTS_VERSION, read_weights
+from .weight_files import INFO_KEY, WEIGHTS_VERSION, read_weights, stored_class_names
 
 logger = logging.getLogger(__name__)
 
@@ -24,17 +24,21 @@ class EvidenceCheckpointer(DetectionCheckpointer):
 
     Attributes:
         unloaded: the model's keys that the last file lacked, or held in another shape.
+        class_names: the last file's class names, which may differ from the model's.
     """
 
     def __init__(self, model: nn.Module, save_dir: str = "", **checkpointables: Any) -> None:
         self._evidence_model = adapt(model)
         super().__init__(self._evidence_model.network, save_dir, **checkpointables)
         self.unloaded: list[str] = []
+        self.class_names: list[str] = []
 
     def save(self, name: str, **kwargs: Any) -> None:
+        """Save `<name>.pth`, with the model's class names and provenance."""
         super().save(name, **kwargs, **{INFO_KEY: _info(self._evidence_model)})
 
     def load(self, path: str, checkpointables: list[str] | None = None) -> dict[str, Any]:
+        """Load the weights that fit, and set `unloaded`. An empty path loads nothing."""
         model = self._evidence_model
         self.unloaded, checkpoint = list(self.model.state_dict()), {}
         if path:
@@ -43,19 +47,24 @@ class EvidenceCheckpointer(DetectionCheckpointer):
             incompatible = self._load_model(checkpoint)
             # Missing keys include those of the wrong shape.
             self.unloaded = list(incompatible.missing_keys)
-            info = checkpoint.get(INFO_KEY, {})
-            model.provenance = info.get("provenance", {})
-            classes = ClassNames(info.get("class_names", []), info.get("category_ids", []))
-            if classes and not model.classes and len(classes) == model.num_classes:
-                model.set_classes(classes, path)
+            restore_info(model, checkpoint, path)
             for key in self.checkpointables if checkpointables is None else checkpointables:
                 if key in checkpoint:
                     self.checkpointables[key].load_state_dict(checkpoint.pop(key))
+        self.class_names = stored_class_names(checkpoint)
         for name, head in model.evidence_heads.named_heads():
-            head.has_weights = not any(
-                k.startswith(f"evidence_heads.{name}.") for k in self.unloaded
-            )
+            prefix = f"evidence_heads.{name}."
+            head.has_weights = not any(key.startswith(prefix) for key in self.unloaded)
         return checkpoint
+
+
+def restore_info(model: EvidenceModel, checkpoint: dict[str, Any], path: str) -> None:
+    """Give the model a checkpoint's provenance, and its class names if the model has none."""
+    info = checkpoint.get(INFO_KEY, {})
+    model.provenance = info.get("provenance", {})
+    classes = ClassNames(stored_class_names(checkpoint), info.get("category_ids", []))
+    if classes and not model.classes and len(classes) == model.num_classes:
+        model.set_classes(classes, path)
 
 
 def _info(model: EvidenceModel) -> dict[str, Any]:
@@ -68,7 +77,7 @@ def _info(model: EvidenceModel) -> dict[str, Any]:
 
 
 def _read_for(model: nn.Module, path: str) -> dict[str, Any]:
-    """The file's checkpoint under the model's key names, completed with its base."""
+    """Read a checkpoint under the model's key names, and add the weights of its base."""
     checkpoint = read_weights(path)
     if kind := checkpoint.pop("hub_trunk", None):
         prefix = trunk_prefix(model, kind, path)
@@ -96,9 +105,9 @@ def export_weights(model: EvidenceModel, path: Path) -> None:
         if key.startswith(untrained) or (key in base and torch.equal(base[key], value)):
             continue
         # Running variances can be out of float16's range.
-        fits = (
+        fits_float16 = (
             value.is_floating_point() and "running_var" not in key and value.half().isfinite().all()
         )
-        tensors[key] = value.half() if fits else value
+        tensors[key] = value.half() if fits_float16 else value
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(save(tensors, metadata={INFO_KEY: json.dumps(_info(model))}))

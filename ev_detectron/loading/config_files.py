@@ -25,6 +25,7 @@ _CONDITIONING_KEYS = (
 
 
 def ready_models() -> list[str]:
+    """List the names of the trained models that ship with the package."""
     return sorted(path.stem for path in shipped_file("configs/ready").glob("*.yaml"))
 
 
@@ -52,7 +53,7 @@ def load_config(
         add(cfg)
     values = _Reader.load_yaml_with_base(config_file)
     try:
-        # First, as a later version's keys would otherwise pass for typing mistakes.
+        # Check the version first, or a later version's keys would be reported as typos.
         if isinstance(ours := values.get("EVIDENCE"), dict):
             check_format_version(ours.get("FORMAT_VERSION", CONFIG_VERSION), CONFIG_VERSION, "It")
         _merge(cfg, values)
@@ -85,6 +86,7 @@ def _locate(
 
 
 def as_pairs(opts: Sequence[Any]) -> dict[str, Any]:
+    """Turn a flat list of KEY, VALUE overrides into a dict."""
     if len(opts) % 2:
         raise InputError(f"Config overrides come in KEY VALUE pairs: {' '.join(map(str, opts))}")
     return dict(zip(opts[::2], opts[1::2], strict=True))
@@ -99,7 +101,7 @@ def override(cfg: CfgNode, values: Mapping[str, Any]) -> None:
 
 
 def with_conditioning_settings(cfg: CfgNode, settings: Mapping[str, Any]) -> CfgNode:
-    """A copy of `cfg` for the same built model, which any other key would not reach."""
+    """Copy `cfg` with these conditioning keys set. Other keys cannot change a built model."""
     for key in settings:
         if not key.startswith(_CONDITIONING_KEYS):
             raise InputError(

@@ -58,7 +58,7 @@ def rename_detr(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
                 renamed[ours + key.removeprefix(theirs)] = tensor
     if len(renamed.get("cls_score.bias", [])) == _COCO_LOGITS:
         # It has a logit for each COCO id, used or not, and then one for "no object".
-        rows = [*(one["id"] for one in COCO_CATEGORIES if one["isthing"]), -1]
+        rows = [*(category["id"] for category in COCO_CATEGORIES if category["isthing"]), -1]
         renamed |= {key: renamed[key][rows] for key in ("cls_score.weight", "cls_score.bias")}
     return renamed
 
@@ -80,11 +80,14 @@ def rename_dinov2(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def trunk_prefix(model: nn.Module, kind: str, path: str) -> str:
-    """Where the model's trunk is. Hub weights fit the stock config, but mean nothing there."""
-    name = next((n for n, one in model.named_modules() if isinstance(one, _TRUNKS[kind])), None)
+    """Return the key prefix of the model's trunk, after checking that hub weights suit it.
+
+    They would load into a stock ResNet too, but give wrong features there.
+    """
+    name = next((n for n, layer in model.named_modules() if isinstance(layer, _TRUNKS[kind])), None)
     if name is None:
         raise InputError(f"{path} holds a {kind}, and MODEL.BACKBONE.NAME builds none.")
-    needs = _resnet_needs(model.get_submodule(name)) if kind == "ResNet" else []
+    needs = _missing_resnet_settings(model.get_submodule(name)) if kind == "ResNet" else []
     normalization = torch.cat([model.get_buffer("pixel_mean"), model.get_buffer("pixel_std")])
     expected = torch.tensor(_IMAGENET_MEAN + _IMAGENET_STD)
     if getattr(model, "input_format", None) != "RGB":
@@ -96,10 +99,10 @@ def trunk_prefix(model: nn.Module, kind: str, path: str) -> str:
     return f"{name}."
 
 
-def _resnet_needs(resnet: ResNet) -> list[str]:
+def _missing_resnet_settings(resnet: ResNet) -> list[str]:
     blocks = [module for module in resnet.modules() if isinstance(module, BottleneckBlock)]
     # DeepLab's multi-grid is harmless only in layers that go on to train.
-    frozen = [b.conv2 for b in resnet.stages[-1] if not b.conv2.weight.requires_grad]
+    frozen = [block.conv2 for block in resnet.stages[-1] if not block.conv2.weight.requires_grad]
     wrong = {
         "STRIDE_IN_1X1 False": any(block.conv1.stride != (1, 1) for block in blocks),
         "STEM_TYPE basic": not isinstance(resnet.stem, BasicStem),

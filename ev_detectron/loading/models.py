@@ -1,4 +1,4 @@
-"""Building a model that is fit to predict with."""
+"""Building a model from a config, loading its weights and naming its classes."""
 
 import logging
 import os
@@ -26,13 +26,13 @@ from ..modeling.adapters import OpaqueModel, StockModel, StockPanopticFPN
 from ..modeling.protocol import configured_classes
 from ..modeling.stages.views import build_views
 from .checkpoint import EvidenceCheckpointer
-from .weight_files import INFO_KEY, read_weights
+from .weight_files import read_header, read_weights, stored_class_names
 
 logger = logging.getLogger(__name__)
 
 
 def build_model(cfg: CfgNode) -> EvidenceModel:
-    """The config's model on its device, with untrained weights."""
+    """Build the config's model on its device, with untrained weights."""
     if "EVIDENCE" not in cfg:
         raise InputError("The config has no EVIDENCE keys. Call add_evidence_config(cfg) first.")
     _check_device(cfg.MODEL.DEVICE)
@@ -62,6 +62,7 @@ def _check_device(device: str) -> None:
 
 
 def adapt_as_configured(network: nn.Module, cfg: CfgNode) -> EvidenceModel:
+    """Wrap a network as an `EvidenceModel`, with the config's classes and test-time views."""
     model = adapt(network)
     if isinstance(model, OpaqueModel):
         model.find_task()
@@ -107,15 +108,15 @@ def classes_before_loading(cfg: CfgNode) -> ClassNames:
     """
     names = list(cfg.EVIDENCE.CLASS_NAMES)
     if not names and cfg.MODEL.WEIGHTS:
-        names = read_weights(cfg.MODEL.WEIGHTS).get(INFO_KEY, {}).get("class_names", [])
+        names = stored_class_names(read_header(cfg.MODEL.WEIGHTS))
     for dataset in [*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST]:
-        names = names or [
-            n for labels in (InstanceLabels(), PixelLabels()) for n in labels.classes(dataset).names
-        ]
+        things, stuff = InstanceLabels().classes(dataset), PixelLabels().classes(dataset)
+        names = names or [*things.names, *stuff.names]
     return ClassNames(list(dict.fromkeys(names)), aliases=cfg.EVIDENCE.ALIASES)
 
 
 def ensure_class_names(model: EvidenceModel, cfg: CfgNode) -> None:
+    """Name the model's classes after a data set of the config, or else number them."""
     if not model.classes:
         register_config_datasets(cfg)
         name_classes(model, cfg)
@@ -139,9 +140,9 @@ def name_classes(model: EvidenceModel, cfg: CfgNode) -> None:
 
 
 def _panoptic_classes(dataset: str, count: int | None) -> ClassNames | None:
-    """For a model that numbers its `count` things and stuff classes together, as Mask2Former does.
+    """The classes of a model that numbers things and stuff together, as Mask2Former does.
 
-    Its data set then lists them all as `stuff_classes`, and `thing_classes` are in another order.
+    Its data set lists all `count` of them as `stuff_classes`. `thing_classes` has another order.
     """
     metadata = MetadataCatalog.get(dataset)
     things = metadata.get("thing_dataset_id_to_contiguous_id", {})
@@ -155,6 +156,7 @@ def _panoptic_classes(dataset: str, count: int | None) -> ClassNames | None:
 
 
 def number_unnamed_classes(model: EvidenceModel) -> None:
+    """Name the classes "0", "1" and so on, if the model has classes without names."""
     if not model.has_classes:
         return
     if not model.num_classes:
@@ -165,18 +167,18 @@ def number_unnamed_classes(model: EvidenceModel) -> None:
 
 
 def load_functions(model: EvidenceModel, cfg: CfgNode) -> None:
-    """Take the learned functions that `CONSISTENCY.FUNCTIONS.WEIGHTS` has."""
+    """Load the trained cross-task functions that `CONSISTENCY.FUNCTIONS.WEIGHTS` has."""
     functions, path = functions_of(model), cfg.CONSISTENCY.FUNCTIONS.WEIGHTS
     if not path or not (learned := functions.learned):
         return
     weights, found = read_weights(path, key="CONSISTENCY.FUNCTIONS.WEIGHTS")["model"], False
     for pair in learned:
         prefix = function_prefix(pair)
-        own = {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)}
-        if own.get("trained"):
+        state = {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)}
+        if state.get("trained"):
             found = True
             try:
-                functions.function(pair).load_state_dict(own)
+                functions.function(pair).load_state_dict(state)
             except RuntimeError:
                 raise InputError(
                     f"{path} has {path_name(pair)} in another shape. CONSISTENCY.FUNCTIONS.WIDTHS, "

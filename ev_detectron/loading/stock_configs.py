@@ -24,6 +24,7 @@ _MAX_NUMBER, _MAX_ITEMS = 1e6, 1000
 
 
 def zoo_names() -> list[str]:
+    """List the configs of Detectron2's model zoo, such as "COCO-Detection/....yaml"."""
     return sorted(path.relative_to(_ZOO).as_posix() for path in _ZOO.glob("*/*.yaml"))
 
 

@@ -5,6 +5,7 @@ import io
 import json
 import pickle
 import re
+from collections.abc import Callable
 from typing import IO, Any
 
 import numpy as np
@@ -23,10 +24,34 @@ _HEURISTICS_QUERY = re.compile(r"[?&]matching_heuristics=(True|False)$")
 
 
 def read_weights(path: str, *, key: str = "MODEL.WEIGHTS") -> dict[str, Any]:
-    """A dict with "model", and `INFO_KEY` for files of ours. Downloads the file if need be."""
+    """Read a weight file, downloading it if need be.
+
+    Args:
+        key: the config key that named the file, for error messages.
+
+    Returns:
+        A checkpoint, with the tensors by name under "model", and `INFO_KEY` if we wrote it.
+    """
+    return _read(path, key, _read_by_suffix)
+
+
+def read_header(path: str) -> dict[str, Any]:
+    """Read a checkpoint's `INFO_KEY` and the names under "model", but none of its tensors' data.
+
+    Both are empty for a plain pickle, which cannot be read in part and which we never write.
+    """
+    return _read(path, "MODEL.WEIGHTS", _read_header)
+
+
+def stored_class_names(checkpoint: dict[str, Any]) -> list[str]:
+    """The class names of a checkpoint or header, or [] if it has none."""
+    return checkpoint.get(INFO_KEY, {}).get("class_names", [])
+
+
+def _read(path: str, key: str, reader: Callable[[str], dict[str, Any]]) -> dict[str, Any]:
     if query := _HEURISTICS_QUERY.search(path):
         heuristics = {"matching_heuristics": True} if query[1] == "True" else {}
-        return read_weights(path[: query.start()], key=key) | heuristics
+        return _read(path[: query.start()], key, reader) | heuristics
     try:
         local = PathManager.get_local_path(path)
     except InputError:
@@ -41,11 +66,8 @@ def read_weights(path: str, *, key: str = "MODEL.WEIGHTS") -> dict[str, Any]:
         ) from None
     if not PathManager.isfile(local):
         raise InputError(f"The weights {path} do not exist. Put them there, or set {key}.")
-    # Of the local file, as a catalog:// name has no suffix and a URL may go on after it.
-    suffix = local.rsplit(".", 1)[-1].lower()
-    readers = {"safetensors": _read_safetensors, "pkl": _read_pickle, "pyth": _read_pycls}
     try:
-        checkpoint = readers.get(suffix, _read_torch)(local)
+        checkpoint = reader(local)
     except InputError:
         raise
     except Exception as error:  # A damaged file can fail in any way.
@@ -59,11 +81,30 @@ def read_weights(path: str, *, key: str = "MODEL.WEIGHTS") -> dict[str, Any]:
     return checkpoint
 
 
+def _read_by_suffix(path: str) -> dict[str, Any]:
+    readers = {"safetensors": _read_safetensors, "pkl": _read_pickle, "pyth": _read_pycls}
+    return readers.get(path.rsplit(".", 1)[-1].lower(), _read_torch)(path)
+
+
+def _read_header(path: str) -> dict[str, Any]:
+    if not path.lower().endswith(".safetensors"):
+        return _read_torch(path, mmap=True) if _is_torch_archive(path) else {"model": []}
+    with safe_open(path, framework="pt") as file:
+        info = (file.metadata() or {}).get(INFO_KEY)
+        return {"model": file.keys()} | ({INFO_KEY: json.loads(info)} if info else {})
+
+
+def _is_torch_archive(path: str) -> bool:
+    """Whether it is a ZIP file, which `torch.save` writes under any name."""
+    with open(path, "rb") as file:
+        return file.read(4) == b"PK\3\4"
+
+
 def _first_line(error: Exception) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
-def _load_tensors(file: str | IO[bytes]) -> Any:
+def _load_tensors(file: str | IO[bytes], mmap: bool = False) -> Any:
     """`torch.load` of tensors, and of the plain data that training scripts save beside them."""
     builders: list[Any] = [np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]]
     # NumPy 1 and 2 keep these in different modules.
@@ -74,11 +115,11 @@ def _load_tensors(file: str | IO[bytes]) -> Any:
     ]
     allowed += [type(np.dtype(code)) for code in f"?U{np.typecodes['AllInteger']}efd"]
     with torch.serialization.safe_globals([*allowed, np.ndarray, np.dtype, argparse.Namespace]):
-        return torch.load(file, map_location="cpu", weights_only=True)
+        return torch.load(file, map_location="cpu", weights_only=True, mmap=mmap)
 
 
-def _read_torch(path: str) -> dict[str, Any]:
-    loaded = _load_tensors(path)
+def _read_torch(path: str, mmap: bool = False) -> dict[str, Any]:
+    loaded = _load_tensors(path, mmap)
     return loaded if "model" in loaded else {"model": loaded}
 
 
@@ -97,7 +138,7 @@ class _ArraysOnly(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == ("torch.storage", "_load_from_bytes"):
-            # PyTorch's own would unpickle these bytes without limits, and onto their old device.
+            # PyTorch's function would unpickle anything, and onto the tensor's old device.
             return lambda data: _load_tensors(io.BytesIO(data))
         if not self._ALLOWED.fullmatch(f"{module}.{name}"):
             raise pickle.UnpicklingError(f"it refers to {module}.{name}")
@@ -105,11 +146,9 @@ class _ArraysOnly(pickle.Unpickler):
 
 
 def _read_pickle(path: str) -> dict[str, Any]:
+    if _is_torch_archive(path):
+        return _read_torch(path)
     with open(path, "rb") as file:
-        if file.read(4) == b"PK\3\4":
-            # A ZIP archive, as torch.save writes under any name.
-            return _read_torch(path)
-        file.seek(0)
         data = _ArraysOnly(file, encoding="latin1").load()
     if "model" in data:
         return data

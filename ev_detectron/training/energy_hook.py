@@ -1,4 +1,4 @@
-"""Calibrating the energy, and following it through training."""
+"""Calibrating the energy, and logging it during training."""
 
 import logging
 from collections.abc import Collection
@@ -22,6 +22,11 @@ logger = logging.getLogger(__name__)
 def calibration_set(
     cfg: CfgNode, model: EvidenceModel, also_trained_on: Collection[str] = ()
 ) -> EvaluationSet:
+    """Load `EVIDENCE.TUNE_DATASET`, without the images that the model is trained on.
+
+    Args:
+        also_trained_on: `image_key`s of training images that the weights do not list yet.
+    """
     checked_energy_paths(cfg, model)
     name = cfg.EVIDENCE.TUNE_DATASET
     if not name or name in cfg.DATASETS.TRAIN:
@@ -50,7 +55,7 @@ def _measure(cfg: CfgNode, model: EvidenceModel, data: EvaluationSet) -> Calibra
 
 
 def calibrate(cfg: CfgNode, model: EvidenceModel, data: EvaluationSet) -> Calibration:
-    """Measure mu and sigma, and keep them where checkpoints and exports will."""
+    """Measure mu and sigma, and store them in the provenance that checkpoints and exports save."""
     calibration = _measure(cfg, model, data)
     model.provenance[CALIBRATION_KEY] = calibration.to_stored()
     logger.info(f"Calibrated the energy on {data.name}: mu is {calibration.mu}.")
@@ -58,9 +63,9 @@ def calibrate(cfg: CfgNode, model: EvidenceModel, data: EvaluationSet) -> Calibr
 
 
 class EnergyHook(HookBase):
-    """Logs each path's inconsistency, and the energy in the units of the run's first measurement.
+    """Logs each path's inconsistency, and the energy relative to the run's first measurement.
 
-    It must come before the checkpointer's hook: its last measurement is the calibration.
+    Register it before the checkpointer's hook, as its last measurement is the saved calibration.
     """
 
     def __init__(self, cfg: CfgNode, model: EvidenceModel, data: EvaluationSet) -> None:
@@ -68,14 +73,14 @@ class EnergyHook(HookBase):
         self._first: Calibration | None = None
 
     def after_step(self) -> None:
-        done = self.trainer.iter + 1
-        if done < self.trainer.max_iter and done % self._period:
+        completed = self.trainer.iter + 1
+        if completed < self.trainer.max_iter and completed % self._period:
             return
-        now = (calibrate if done == self.trainer.max_iter else _measure)(*self._arguments)
-        if not self._first or self._first.mu.keys() != now.mu.keys():
-            self._first = now
-        scalars = {f"inconsistency/{path}": mu for path, mu in now.mu.items()}
-        scalars["energy"] = self._first.energy(now.mu)
+        current = (calibrate if completed == self.trainer.max_iter else _measure)(*self._arguments)
+        if not self._first or self._first.mu.keys() != current.mu.keys():
+            self._first = current
+        scalars = {f"inconsistency/{path}": mu for path, mu in current.mu.items()}
+        scalars["energy"] = self._first.energy(current.mu)
         self.trainer.storage.put_scalars(**scalars, smoothing_hint=False)
         logger.info(", ".join(f"{name}: {value:.4f}" for name, value in scalars.items()))
 

@@ -1,15 +1,14 @@
-"""Fitting what a config inherits to the data that it now trains on."""
+"""Fine-tuning on other classes than the starting weights were trained on."""
 
 import logging
 from collections.abc import Sequence
-from typing import Any
 
 from detectron2.config import CfgNode
 
 from ..data.files.coco import Record
 from ..errors import InputError
 from ..evaluation import task_of
-from ..loading.weight_files import INFO_KEY, read_weights
+from ..loading.weight_files import read_header, stored_class_names
 from ..modeling import EvidenceModel
 from ..modeling.heads import CaptionHead
 
@@ -17,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 def check_class_count(cfg: CfgNode, model: EvidenceModel) -> None:
-    """Refuse a loaded training set that has another number of classes, naming the key to set."""
+    """Refuse a training set with another number of classes, and name the key to set."""
     labels = task_of(model).labels
     for name in cfg.DATASETS.TRAIN[:1] if model.has_classes else []:
         if (names := labels.classes(name).names) and len(names) != model.num_classes:
@@ -28,9 +27,9 @@ def check_class_count(cfg: CfgNode, model: EvidenceModel) -> None:
 
 
 def drop_stale_caption_heads(cfg: CfgNode, model: EvidenceModel, records: Sequence[Record]) -> None:
-    """Remove a head that learnt the starting weights' classes, if no caption can teach it the new.
+    """Remove a caption head that was trained on other classes, if no captions can retrain it.
 
-    Checkpoints then lack the head, so that conditioning never trusts it.
+    Checkpoints then lack the head, so that conditioning never uses it.
     """
     heads = model.evidence_heads
     stale = [
@@ -41,12 +40,14 @@ def drop_stale_caption_heads(cfg: CfgNode, model: EvidenceModel, records: Sequen
     if not stale or not cfg.MODEL.WEIGHTS or any(record["evidence"].captions for record in records):
         return
     try:
-        start = read_weights(cfg.MODEL.WEIGHTS)
+        header = read_header(cfg.MODEL.WEIGHTS)
     except InputError:
         # Loading reports it, unless the run resumes and needs no such file.
         return
-    for name in stale if _has_other_classes(cfg, model, start) else []:
-        if any(key.startswith(f"evidence_heads.{name}.") for key in start["model"]):
+    if not _are_other_classes(cfg, model, stored_class_names(header)):
+        return
+    for name in stale:
+        if any(key.startswith(f"evidence_heads.{name}.") for key in header["model"]):
             del heads[name]
             logger.warning(
                 f"The '{name}' head is left out: it learnt other classes, and DATASETS.TRAIN has "
@@ -54,12 +55,12 @@ def drop_stale_caption_heads(cfg: CfgNode, model: EvidenceModel, records: Sequen
             )
 
 
-def check_frozen_classifiers(cfg: CfgNode, model: EvidenceModel) -> None:
-    """Refuse new classes that frozen layers would score as the starting weights' old ones."""
+def check_frozen_classifiers(cfg: CfgNode, model: EvidenceModel, loaded_names: list[str]) -> None:
+    """Refuse new classes if the frozen classifiers were trained on `loaded_names`."""
     weights = [weight for layer in model.classifiers for weight in layer.parameters()]
     if not weights or any(weight.requires_grad for weight in weights):
         return
-    if _has_other_classes(cfg, model, read_weights(cfg.MODEL.WEIGHTS)):
+    if _are_other_classes(cfg, model, loaded_names):
         raise InputError(
             f"{cfg.MODEL.WEIGHTS} was trained on other classes than DATASETS.TRAIN has, and the "
             "layers that score them are frozen. Start from a ready model's config, which trains "
@@ -68,7 +69,6 @@ def check_frozen_classifiers(cfg: CfgNode, model: EvidenceModel) -> None:
         )
 
 
-def _has_other_classes(cfg: CfgNode, model: EvidenceModel, checkpoint: dict[str, Any]) -> bool:
-    names = checkpoint.get(INFO_KEY, {}).get("class_names", [])
+def _are_other_classes(cfg: CfgNode, model: EvidenceModel, names: list[str]) -> bool:
     renamed = cfg.EVIDENCE.CLASS_NAMES and len(names) == model.num_classes
     return bool(names) and not renamed and not model.classes.matches(names)

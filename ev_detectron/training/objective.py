@@ -1,4 +1,7 @@
-"""A config's training losses, for a trainer and a mapper that know nothing of this package."""
+"""A config's training losses, for a trainer and a mapper that know nothing of this package.
+
+`TrainableModel.training_losses` calls it. The link is made in `training/__init__.py`.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -26,14 +29,14 @@ from ..loading.models import load_functions, name_classes, number_unnamed_classe
 from ..modeling import DomainModel
 from ..modeling.trainable import Batch, TrainableModel
 
-# By key of a stock mapper's output, the domain that it labels.
+# The domain that each key of a stock mapper's output labels.
 _STOCK_LABELS = {"image": "rgb", "sem_seg": "sem_seg", "instances": "masks"}
 
 
 class ConfiguredObjective:
-    """Gives a batch the labels that our mappers would have added, and returns all its losses.
+    """Adds the labels that our mappers would have added to a batch, and returns all its losses.
 
-    It is no module, so that the model's keys stay as they are.
+    It is not an `nn.Module`, so it adds no keys to the model's checkpoints.
     """
 
     def __init__(self, model: TrainableModel, cfg: CfgNode) -> None:
@@ -54,11 +57,13 @@ class ConfiguredObjective:
             return model.losses(model.activations(batch, known))
         if self._domains and not any("domains" in inputs for inputs in batch):
             self._check_labels(model, batch)
-            batch = [{**x, "domains": self._domain_labels.of_mapped(x)} for x in batch]
+            batch = [
+                {**inputs, "domains": self._domain_labels.of_mapped(inputs)} for inputs in batch
+            ]
         return losses_with_terms(model, self._criterion, batch, known)
 
     def _start(self, model: TrainableModel) -> None:
-        """At the first batch, when the trainer has loaded its weights and its data sets."""
+        """Finish setting up at the first batch, when weights and data sets have been loaded."""
         if not model.classes:
             name_classes(model, self._cfg)
         number_unnamed_classes(model)
@@ -75,13 +80,13 @@ class ConfiguredObjective:
         self._started = True
 
     def _with_tags(self, model: TrainableModel, inputs: dict[str, Any]) -> dict[str, Any]:
-        """An image that has no tags gets those of its objects or its label map."""
+        """Give an image without tags those of its objects or its label map."""
         # Our mappers give an `Evidence`, and have left out the tags that they could not be sure of.
         if isinstance(inputs.get("evidence"), Evidence):
             return inputs
         inputs = with_gathered_evidence(inputs, model.label_keys)
         labels = inputs["instances"].gt_classes if "instances" in inputs else inputs.get("sem_seg")
-        has_tags = replace(inputs["evidence"], captions=[], extra={})
+        has_tags = bool(replace(inputs["evidence"], captions=[], extra={}))
         if labels is None or has_tags:
             return inputs
         names = model.classes.names
@@ -90,7 +95,9 @@ class ConfiguredObjective:
         return {**inputs, "evidence": evidence}
 
     def _check_labels(self, model: DomainModel, batch: Batch) -> None:
-        given = {name for key, name in _STOCK_LABELS.items() if any(key in x for x in batch)}
+        given = {
+            name for key, name in _STOCK_LABELS.items() if any(key in inputs for inputs in batch)
+        }
         for name in self._domains:
             if not stored_origins(name, {*given, model.own_domain}):
                 raise InputError(
@@ -98,6 +105,3 @@ class ConfiguredObjective:
                     "derive them from. Detectron2's mapper reads only objects and label maps. Use "
                     "EvidenceTrainer, or give each input 'domains': its `Maps` by domain."
                 )
-
-
-TrainableModel.build_objective = ConfiguredObjective

@@ -14,12 +14,13 @@ from .feature_cache import FeatureCache
 
 
 class TrainStep(SimpleTrainer):
+    """Detectron2's `SimpleTrainer`, with mixed precision, a feature cache and a seed per step."""
+
     def __init__(
         self,
         model: nn.Module,
         data_loader: TrainBatches,
         optimizer: torch.optim.Optimizer,
-        *,
         mixed_precision: bool,
         cache: FeatureCache | None,
     ) -> None:
@@ -32,11 +33,12 @@ class TrainStep(SimpleTrainer):
         self._cache = cache
 
     def run_step(self) -> None:
+        """Draw a batch, and take one optimizer step on the sum of its losses."""
         start = time.perf_counter()
         batch = next(self._data_loader_iter)
         data_time = time.perf_counter() - start
 
-        # Seeding each step leaves no generator state to save, and none for evaluation to disturb.
+        # With a seed per step, no generator state is saved and evaluation cannot disturb training.
         torch.manual_seed(derive_seed(self.data_loader.seed, comm.get_rank(), self.iter, 1))
         with self._autocast:
             losses = self.model(*self._cache(batch)) if self._cache else self.model(batch)
@@ -47,8 +49,8 @@ class TrainStep(SimpleTrainer):
         self._scaler.update()
 
     def state_dict(self) -> dict[str, Any]:
-        own = {"grad_scaler": self._scaler.state_dict(), "seed": self.data_loader.seed}
-        return {**super().state_dict(), **own}
+        extra = {"grad_scaler": self._scaler.state_dict(), "seed": self.data_loader.seed}
+        return {**super().state_dict(), **extra}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)

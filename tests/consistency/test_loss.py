@@ -35,7 +35,7 @@ def solve(terms, **options):
     criterion = ConsistencyLoss(terms, functions, **{"balance": "none", **options})
     losses = criterion(predicted, {A: row(0.0, 4.0), B: row(3.5, 6.0)})
     gradients = torch.autograd.grad(sum(losses.values()), [*predicted.values()], allow_unused=True)
-    gradients = [None if one is None else one.flatten().tolist() for one in gradients]
+    gradients = [None if grad is None else grad.flatten().tolist() for grad in gradients]
     return {name: loss.item() for name, loss in losses.items()}, gradients
 
 

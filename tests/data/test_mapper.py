@@ -91,7 +91,7 @@ def test_batches_depend_on_neither_workers_nor_the_starting_point(new_cfg):
             cfg, load_training_records(cfg)[0], InstanceTrainMapper(cfg, CLASSES), seed=5
         )
         batches.start_iter = start
-        return [one for batch in itertools.islice(batches, 9 - start) for one in batch]
+        return [inputs for batch in itertools.islice(batches, 9 - start) for inputs in batch]
 
     for whole, resumed in zip(draw(0, 0)[8:], draw(4, 2), strict=True):
         assert torch.equal(whole["image"], resumed["image"])

@@ -22,7 +22,7 @@ def random_labels(seed):
         "rgb": torch.rand(1, 3, 30, 40, generator=generator),
         "sem_seg": torch.randint(3, (1, 1, 30, 40), generator=generator),
     }
-    return {name: Maps.of(one, camera=CAMERA) for name, one in values.items()}
+    return {name: Maps.of(tensor, camera=CAMERA) for name, tensor in values.items()}
 
 
 @pytest.mark.parametrize("normal", [(0.0, 0.0, -1.0), (0.5, 0.0, -1.0), (-0.3, -0.9, -1.0)])
@@ -122,9 +122,11 @@ def test_the_distance_to_a_label_map_is_cross_entropy():
 def test_in_a_mixed_batch_each_image_has_its_own_label_or_a_derived_one_or_none():
     depth, derived = plane((0.5, 0.0, -1.0))
     measured = torch.tensor([0.0, -1.0, 0.0]).view(1, 3, 1, 1)
-    own = depth.showing(measured.expand(1, 3, 20, 40), depth.valid[..., :20, :])
+    stored = depth.showing(measured.expand(1, 3, 20, 40), depth.valid[..., :20, :])
     frame = Maps.of(torch.zeros(3, 0, 30, 40), camera=CAMERA)
-    normals = Targets([{"normals": own, "depth": depth}, {"depth": depth}, {}], frame, 0)["normals"]
+    normals = Targets([{"normals": stored, "depth": depth}, {"depth": depth}, {}], frame, 0)[
+        "normals"
+    ]
     assert normals.valid.sum(dim=(1, 2, 3)).tolist() == [20 * 40, 30 * 40, 0]
     torch.testing.assert_close(
         normals.values[:2, :, 10, 20], torch.cat([measured, derived])[..., 0, 0], atol=1e-3, rtol=0

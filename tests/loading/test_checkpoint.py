@@ -13,8 +13,8 @@ from torchvision.models import resnet50
 
 from ev_detectron import EvidencePredictor, InputError, load_config
 from ev_detectron.loading import EvidenceCheckpointer, export_weights, load_model
-from ev_detectron.loading.models import build_model
-from ev_detectron.loading.weight_files import read_weights
+from ev_detectron.loading.models import build_model, classes_before_loading
+from ev_detectron.loading.weight_files import read_header, read_weights
 
 
 def test_a_checkpoint_needs_no_data_set_to_predict(predictor):
@@ -170,3 +170,18 @@ def test_a_hub_resnet_is_refused_where_it_would_give_wrong_features(hub_resnet, 
     cfg = load_config(REPO / "configs/cpu/mrcnn.yaml", opts)
     with pytest.raises(InputError, match=f"needs .*{opts[0]}"):
         EvidenceCheckpointer(build_model(cfg)).load(cfg.MODEL.WEIGHTS)
+
+
+@pytest.mark.parametrize("name", ["a.pth", "a.pkl", "a.safetensors"])
+def test_a_header_has_the_names_and_info_of_the_whole_file(
+    trained_cfg, tiny_weights, tmp_path, name
+):
+    path = tmp_path / name
+    if path.suffix == ".safetensors":
+        export_weights(load_model(trained_cfg()), path)
+    else:
+        path.write_bytes(tiny_weights.read_bytes())
+    header, whole = read_header(str(path)), read_weights(str(path))
+    assert set(header["model"]) == set(whole["model"])
+    assert header["ev_detectron"] == whole["ev_detectron"]
+    assert classes_before_loading(trained_cfg("MODEL.WEIGHTS", path)).names == CLASS_NAMES

@@ -37,7 +37,7 @@ def reached_by(cfg, loss):
     with EventStorage():
         trainer.model(batch)[loss].backward()
     parameters = trainer.evidence_model.named_parameters()
-    names = (name for name, one in parameters if one.grad is not None and one.grad.any())
+    names = (name for name, weight in parameters if weight.grad is not None and weight.grad.any())
     return {".".join(name.split(".")[:2]) for name in names}
 
 
@@ -69,7 +69,7 @@ def test_a_batch_without_objects_has_the_same_terms_at_no_cost(new_cfg, keep_emp
         losses = trainer.model([mapper(trainer.data_loader.records[-1])] * 2)
     sum(losses.values()).backward()
     assert losses["loss_perceptual_masks_to_edges"] == losses["loss_perceptual_masks_to_tags"] == 0
-    assert all(one.grad.isfinite().all() for one in trainer.model.parameters())
+    assert all(weight.grad.isfinite().all() for weight in trainer.model.parameters())
 
 
 def test_a_trained_mask_rcnns_masks_line_up_with_their_labels(trained_cfg):

@@ -30,7 +30,7 @@ def test_two_processes_train_resume_and_evaluate_like_one(train_net, tiny_config
         "SOLVER.CHECKPOINT_PERIOD",
         3,
     ]
-    two, one = tmp_path / "two", tmp_path / "one"
+    two, single = tmp_path / "two", tmp_path / "one"
     train_net(two, opts=opts, processes=2)
     whole = torch.load(two / "model_final.pth")["model"]
 
@@ -38,10 +38,10 @@ def test_two_processes_train_resume_and_evaluate_like_one(train_net, tiny_config
     train_net(two, "--resume", opts=opts, processes=2)
     assert same_state(torch.load(two / "model_final.pth")["model"], whole)
 
-    train_net(one, "--eval-only", opts=["MODEL.WEIGHTS", two / "model_final.pth"], processes=1)
+    train_net(single, "--eval-only", opts=["MODEL.WEIGHTS", two / "model_final.pth"], processes=1)
     for name in ("coco_instances_results.json", "results.json"):
-        assert (one / "inference" / name).read_text() == (two / "inference" / name).read_text()
-    results = json.loads((one / "inference/results.json").read_text())
+        assert (single / "inference" / name).read_text() == (two / "inference" / name).read_text()
+    results = json.loads((single / "inference/results.json").read_text())
     assert results["evidence"]["conditioned"] == 5
     assert results["bbox"]["AP"] > 0
 
@@ -58,8 +58,8 @@ def test_other_tasks_train_in_two_processes_and_evaluate_like_one(request, kind,
 
     trained = ["MODEL.WEIGHTS", model.output_dir / "model_final.pth", *oracle]
     assert model.cli("train", "--eval-only", opts=trained) is None
-    one = json.loads((model.output_dir / "inference/results.json").read_text())
-    assert json.dumps(one[measure]) == json.dumps(two[measure])
+    single = json.loads((model.output_dir / "inference/results.json").read_text())
+    assert json.dumps(single[measure]) == json.dumps(two[measure])
     assert two["evidence"]["conditioned"] == 5
 
 

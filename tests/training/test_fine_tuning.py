@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -114,3 +115,17 @@ def test_a_run_does_not_resume_with_other_layers_frozen(on_new_data):
     moved_modules(on_new_data("EVIDENCE.TRAIN.FROZEN", DETECTOR, "SOLVER.MAX_ITER", 1))
     with pytest.raises(InputError, match="trained other layers"):
         EvidenceTrainer(on_new_data()).resume_or_load(resume=True)
+
+
+@pytest.mark.parametrize(
+    ("opts", "names"),
+    [
+        (["EVIDENCE.TRAIN.FROZEN", DETECTOR], None),
+        (["EVIDENCE.CAPTION_HEAD.IN_FEATURE", "presence"], ["ant", "bee", "cod"]),
+    ],
+)
+def test_the_starting_weights_are_read_whole_once(on_new_data, monkeypatch, opts, names):
+    cfg = on_new_data(*opts, names=names)
+    monkeypatch.setattr(torch, "load", load := Mock(wraps=torch.load))
+    EvidenceTrainer(cfg).resume_or_load(resume=False)
+    assert sum(not call.kwargs.get("mmap") for call in load.call_args_list) == 1

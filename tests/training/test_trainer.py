@@ -44,7 +44,7 @@ def test_resume_continues_exactly(trained_cfg, opts):
 
 @pytest.mark.parametrize("has_bfloat16", [True, False])
 def test_mixed_precision_trains_every_part(trained_cfg, monkeypatch, has_bfloat16):
-    monkeypatch.setattr("ev_detectron.training.trainer.has_bfloat16", lambda _: has_bfloat16)
+    monkeypatch.setattr("ev_detectron.training.base_trainer.has_bfloat16", lambda _: has_bfloat16)
     cfg = trained_cfg(*NO_TEST, "SOLVER.AMP.ENABLED", True, "SOLVER.MAX_ITER", 1)
     trainer = EvidenceTrainer(cfg)
     types = set()

@@ -22,6 +22,7 @@ _MINI_ADVICE = (
 
 
 def datasets_root() -> Path:
+    """The folder of the built-in data sets."""
     return Path(os.getenv("DETECTRON2_DATASETS", "datasets")).expanduser()
 
 
@@ -49,6 +50,7 @@ def _load_mini(name: str, split: str) -> list[Record]:
 
 
 def split_ids(name: str) -> set[int]:
+    """The COCO image ids of a `coco_mini` split."""
     return {int(line) for line in (SPLITS / f"{name}.txt").read_text().split()}
 
 

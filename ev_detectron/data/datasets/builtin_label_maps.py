@@ -9,7 +9,7 @@ from ..files.coco import Record
 from ..files.label_files import read_lines
 from .builtin import ROOT_ADVICE, SPLITS, datasets_root
 from .register import require_paths
-from .register_dense import camera_shares
+from .register_dense import normalized_camera
 
 VOC_CLASSES = (
     "background,aeroplane,bicycle,bird,boat,bottle,bus,car,cat,chair,cow,diningtable,dog,horse,"
@@ -22,7 +22,7 @@ NYU_CLASSES = (
     "television,paper,towel,shower curtain,box,whiteboard,person,night stand,toilet,sink,lamp,"
     "bathtub,bag,otherstructure,otherfurniture,otherprop"
 )
-_NYU_CAMERA = camera_shares([207.54, 207.79, 129.93, 101.19], 256, 192)
+_NYU_CAMERA = normalized_camera([207.54, 207.79, 129.93, 101.19], 256, 192)
 _VOC_ADVICE = f"Put the VOC2012 folder of VOCtrainval_11-May-2012.tar there. {ROOT_ADVICE}"
 _VOC_MINI_ADVICE = (
     f"Put the voc_mini folder there, or VOC2012 beside it, and the split is read from that. "
@@ -48,9 +48,9 @@ def _voc_records(name: str, folder: Path, ids: list[str], advice: str) -> list[R
 
 def _load_voc(name: str, split: str) -> list[Record]:
     folder = datasets_root() / "VOC2012"
-    listings = {one: folder / f"ImageSets/Segmentation/{one}.txt" for one in ("train", "val")}
+    listings = {part: folder / f"ImageSets/Segmentation/{part}.txt" for part in ("train", "val")}
     require_paths(name, *map(str, listings.values()), advice=_VOC_ADVICE)
-    ids = {one: read_lines(path) for one, path in listings.items()}
+    ids = {part: read_lines(path) for part, path in listings.items()}
     records = _voc_records(name, folder, ids[split], _VOC_ADVICE)
     if split == "train" and (sbd := folder / "SegmentationClassAug").is_dir():
         # SBD also labels validation images, which must stay out of training.

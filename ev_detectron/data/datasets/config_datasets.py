@@ -23,7 +23,7 @@ _KINDS: dict[str, Callable[..., None]] = {
 
 
 def register_config_datasets(cfg: CfgNode) -> None:
-    """Calling it again is harmless."""
+    """Register the data sets of `EVIDENCE.DATASETS`. A second call replaces only changed ones."""
     entries = {name: _arguments(name, entry) for name, entry in cfg.EVIDENCE.DATASETS.items()}
     # A dumped config is sorted by name, so a variant may come before its source.
     for name in sorted(entries, key=lambda name: "source" in entries[name][1]):

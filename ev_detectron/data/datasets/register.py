@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
@@ -15,7 +14,7 @@ from ...evidence.readers.sources import BESIDE_IMAGES, list_images
 from ..files.class_files import read_class_names, without_void
 from ..files.coco import Record, add_captions, load_user_instances, merge_evidence
 from ..files.images import IMAGE_SUFFIXES
-from ..files.label_files import pair_files, read_lines
+from ..files.label_files import list_files, pair_files, read_lines
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +40,7 @@ def add_evidence(
 
 
 def check_registered(dataset_name: str) -> None:
+    """Raise an `InputError` unless a data set of this name is registered."""
     if dataset_name not in DatasetCatalog:
         raise InputError(
             f"The data set '{dataset_name}' is not registered."
@@ -106,11 +106,11 @@ def register_coco_evidence(
             them out of training and scores. By default, a class that is mostly crowds is refused.
     """
     check_unregistered(name)
+    valid_score = min_score is None or (isinstance(min_score, int | float) and 0 <= min_score <= 1)
+    valid_crowds = crowds in ("", "objects", "ignore")
     demands = {
-        "needs a MIN_SCORE from 0 to 1": min_score is None
-        or (isinstance(min_score, int | float) and 0 <= min_score <= 1),
-        f"takes 'objects' or 'ignore' for CROWDS, not {crowds!r}": crowds
-        in ("", "objects", "ignore"),
+        "needs a MIN_SCORE from 0 to 1": valid_score,
+        f"takes 'objects' or 'ignore' for CROWDS, not {crowds!r}": valid_crowds,
     }
     require(f"The data set '{name}' ", demands)
     if not (instances or captions or evidence):
@@ -126,8 +126,8 @@ def register_coco_evidence(
         if captions:
             add_captions(records, captions, images)
         if not instances and not captions:
-            rows = enumerate(_listed(images, evidence, columns))
-            records = [{"file_name": os.path.join(images, row), "image_id": i} for i, row in rows]
+            for image_id, file_name in enumerate(_image_names(images, evidence, columns)):
+                records.append({"file_name": os.path.join(images, file_name), "image_id": image_id})
         return records
 
     DatasetCatalog.register(name, load)
@@ -136,11 +136,10 @@ def register_coco_evidence(
         add_evidence(name, evidence, columns)
 
 
-def _listed(images: str, evidence: str, columns: Mapping[str, str] | None) -> list[str]:
+def _image_names(images: str, evidence: str, columns: Mapping[str, str] | None) -> list[str]:
     if evidence not in BESIDE_IMAGES:
         return list_images(evidence, columns)
-    paths = (path for path in Path(images).rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES)
-    return sorted(os.path.relpath(path, images) for path in paths if path.name[0] != ".")
+    return sorted(map(str, list_files(images, IMAGE_SUFFIXES)))
 
 
 def register_label_maps(
@@ -166,35 +165,52 @@ def register_label_maps(
         captions, evidence, columns: as for `register_coco_evidence`.
     """
     check_unregistered(name)
-    if not isinstance(ignore_label, int):
-        raise InputError(f"The ignore label of '{name}' must be a number, not {ignore_label!r}.")
+    set_label_map_metadata(name, images, classes, ignore_label)
 
     def load() -> list[Record]:
-        listing = classes if isinstance(classes, str) else ""
-        require_paths(name, images, labels, listing, split, captions)
-        if listing:
-            MetadataCatalog.get(name).stuff_classes = read_class_names(listing, ignore_label)
-        records = pair_files(images, labels, read_lines(split) if split else None)
+        require_paths(name, images, labels, captions)
+        records = load_label_maps(name, images, labels, classes, split)
         if captions:
-            # The file may serve other splits too, so its further images do not join this one.
+            # The file may serve other splits too, so images that only it lists are not added.
             add_captions(list(records), captions, images)
         return records
 
     DatasetCatalog.register(name, load)
-    metadata = MetadataCatalog.get(name)
-    metadata.set(image_root=images, ignore_label=ignore_label, evaluator_type="sem_seg")
-    if not isinstance(classes, str) and classes:
-        metadata.stuff_classes = without_void([str(entry) for entry in classes])
     if evidence:
         add_evidence(name, evidence, columns)
 
 
+def set_label_map_metadata(
+    name: str, images: str, classes: str | Sequence[str], ignore_label: int
+) -> None:
+    """Set the metadata that needs no file. See `register_label_maps` for the arguments."""
+    if not isinstance(ignore_label, int):
+        raise InputError(f"The ignore label of '{name}' must be a number, not {ignore_label!r}.")
+    metadata = MetadataCatalog.get(name)
+    metadata.set(image_root=images, ignore_label=ignore_label, evaluator_type="sem_seg")
+    if not isinstance(classes, str) and classes:
+        metadata.stuff_classes = without_void([str(entry) for entry in classes])
+
+
+def load_label_maps(
+    name: str, images: str, labels: str, classes: str | Sequence[str] = (), split: str = ""
+) -> list[Record]:
+    """Pair images with the PNGs in `labels`. If `classes` is a file, read it into the metadata."""
+    class_file, metadata = classes if isinstance(classes, str) else "", MetadataCatalog.get(name)
+    require_paths(name, images, labels, class_file, split)
+    if class_file:
+        metadata.stuff_classes = read_class_names(class_file, metadata.ignore_label)
+    return pair_files(images, labels, read_lines(split) if split else None)
+
+
 def check_unregistered(name: str) -> None:
+    """Raise an `InputError` if a data set of this name is registered."""
     if name in DatasetCatalog:
         raise InputError(f"A data set named '{name}' is already registered. Choose another name.")
 
 
 def require_paths(name: str, *paths: str, advice: str = "") -> None:
+    """Raise an `InputError` that lists the missing paths of a data set. Empty ones are skipped."""
     if missing := [os.path.abspath(path) for path in paths if path and not os.path.exists(path)]:
         listing = "".join(f"\n  {path}" for path in missing)
         raise InputError(

@@ -1,8 +1,7 @@
-"""Registering data sets with dense labels, and variants of any data set."""
+"""Registering data sets with per-pixel labels by domain, and variants of any data set."""
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
@@ -10,8 +9,14 @@ from ...domains import get_domain
 from ...errors import require
 from ..files.coco import Record
 from ..files.images import image_size
-from ..files.label_files import pair_files, read_lines
-from .register import check_registered, check_unregistered, register_label_maps, require_paths
+from ..files.label_files import read_lines
+from .register import (
+    check_registered,
+    check_unregistered,
+    load_label_maps,
+    require_paths,
+    set_label_map_metadata,
+)
 from .taskonomy import TASKONOMY_CLASSES, load_taskonomy
 
 
@@ -31,7 +36,7 @@ def register_dense_maps(
 
     Args:
         domains: the folders by domain. Their PNGs are encoded as `predict` writes them.
-        depth_scale: a depth PNG's units a metre. 0 marks a hole.
+        depth_scale: a depth PNG's units per metre. 0 marks a hole.
         camera: fx, fy, cx and cy in pixels, as OpenCV gives them.
         labels, classes, split, ignore_label: as for `register_label_maps`.
     """
@@ -45,55 +50,55 @@ def register_dense_maps(
     folders = {get_domain(key.lower()).name: os.path.expanduser(domains[key]) for key in domains}
     require(f"The data set '{name}' ", {"takes sem_seg as its labels": "sem_seg" not in folders})
 
-    def pairs(folder: str) -> list[Record]:
-        require_paths(name, images, folder, split)
-        return pair_files(images, folder, read_lines(split) if split else None)
+    check_unregistered(name)
+    set_label_map_metadata(name, images, classes, ignore_label)
 
     def load() -> list[Record]:
-        records = {record["file_name"]: record for record in load_label_maps()}
+        label_maps = load_label_maps(name, images, labels, classes, split) if labels else []
+        records = {record["file_name"]: record for record in label_maps}
         for domain, folder in folders.items():
             encoding = {"scale": depth_scale} if domain == "depth" else {}
-            for paired in pairs(folder):
+            for paired in load_label_maps(name, images, folder, split=split):
                 path = paired.pop("sem_seg_file_name", None)
-                files = records.setdefault(paired["file_name"], paired).setdefault(
-                    "domain_files", {}
-                )
-                files |= {domain: {"file_name": path, **encoding}} if path else {}
-        for record in records.values() if camera else ():
-            record["camera"] = camera_shares(camera, *image_size(record["file_name"]))
+                record = records.setdefault(paired["file_name"], paired)
+                files = record.setdefault("domain_files", {})
+                if path:
+                    files[domain] = {"file_name": path, **encoding}
+        if camera:
+            for record in records.values():
+                record["camera"] = normalized_camera(camera, *image_size(record["file_name"]))
         return list(records.values())
 
-    register_label_maps(
-        name, images=images, labels=labels, classes=classes, split=split, ignore_label=ignore_label
-    )
-    label_maps = DatasetCatalog.pop(name)
-    load_label_maps = label_maps if labels else list
     DatasetCatalog.register(name, load)
 
 
-def camera_shares(camera: Sequence[float], width: int, height: int) -> list[float]:
-    """OpenCV counts from the first pixel's centre, and records from its corner."""
+def normalized_camera(camera: Sequence[float], width: int, height: int) -> list[float]:
+    """Convert OpenCV's fx, fy, cx and cy in pixels to fractions of the width and height.
+
+    OpenCV's origin is the first pixel's centre, and that of records is its corner.
+    """
     fx, fy, cx, cy = camera
     return [fx / width, fy / height, (cx + 0.5) / width, (cy + 0.5) / height]
 
 
 def register_taskonomy(name: str, *, taskonomy: str, buildings: str | Sequence[str] = ()) -> None:
-    """
+    """Register a download of Taskonomy, with whichever domains it has.
+
     Args:
         taskonomy: the folder that it was downloaded into.
         buildings: their names, or a text file with one a line. By default, all.
     """
     check_unregistered(name)
-    DatasetCatalog.register(name, partial(_load_taskonomy, name, taskonomy, buildings))
+
+    def load() -> list[Record]:
+        listing = buildings if isinstance(buildings, str) else ""
+        require_paths(name, taskonomy, listing)
+        return load_taskonomy(taskonomy, read_lines(listing) if listing else buildings)
+
+    DatasetCatalog.register(name, load)
     # Its label 0 means "uncertain", and 1 is the background.
     classes = TASKONOMY_CLASSES.split(",")
     MetadataCatalog.get(name).set(stuff_classes=classes, ignore_label=0, first_label=1)
-
-
-def _load_taskonomy(name: str, root: str, buildings: str | Sequence[str]) -> list[Record]:
-    listing = buildings if isinstance(buildings, str) else ""
-    require_paths(name, root, listing)
-    return load_taskonomy(root, read_lines(listing) if listing else buildings)
 
 
 def register_variant(
@@ -104,7 +109,7 @@ def register_variant(
     Args:
         count: how many to take, evenly spaced. By default, all.
         blur: the sigma of a Gaussian, in pixels. Labels stay sharp.
-        repeat: for a small set that must hold its own in training beside a large one.
+        repeat: how often each image is listed, to weight a small set beside a large one.
     """
     check_unregistered(name)
     check_registered(source)
@@ -117,8 +122,8 @@ def register_variant(
 
     def copy_metadata() -> None:
         known = MetadataCatalog.get(source).as_dict()
-        own = ("name", "config_files", "json_file")
-        MetadataCatalog.get(name).set(**{k: v for k, v in known.items() if k not in own})
+        not_copied = ("name", "config_files", "json_file")
+        MetadataCatalog.get(name).set(**{k: v for k, v in known.items() if k not in not_copied})
 
     def load() -> list[Record]:
         records = DatasetCatalog.get(source)

@@ -34,7 +34,9 @@ def load_taskonomy(root: str, buildings: Collection[str] = ()) -> list[Record]:
         *folders, _ = image.relative_to(root).parts
         if "rgb" not in folders:
             continue
-        building = next((one for one in folders[::-1] if one != "rgb"), Path(root).resolve().name)
+        building = next(
+            (part for part in folders[::-1] if part != "rgb"), Path(root).resolve().name
+        )
         if not wanted or building.casefold() in wanted:
             found.add(building.casefold())
             view = image.name.removesuffix(_RGB_SUFFIX)
@@ -49,15 +51,14 @@ def load_taskonomy(root: str, buildings: Collection[str] = ()) -> list[Record]:
 
 def _labels(root: Path, rgb_folders: list[str], view: str) -> Record:
     def find(folder: str, *endings: str) -> str | None:
-        parent = root.joinpath(*(folder if one == "rgb" else one for one in rgb_folders))
+        parent = root.joinpath(*(folder if part == "rgb" else part for part in rgb_folders))
         paths = (parent / f"{view}_domain_{end}" for end in endings or [f"{folder}.png"])
         return next((str(path) for path in paths if path.is_file()), None)
 
     info = ("point_info.json", "fixatedpose.json")
+    sem_seg = ("segmentsemantic.png", "segment_semantic.png")
     others = {
-        "sem_seg_file_name": find(
-            "segment_semantic", "segmentsemantic.png", "segment_semantic.png"
-        ),
+        "sem_seg_file_name": find("segment_semantic", *sem_seg),
         "valid_file_name": find("mask_valid", "depth_zbuffer.png", "mask_valid.png"),
         "point_info_file_name": find("point_info", *info) or find("points", *info),
     }

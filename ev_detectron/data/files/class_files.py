@@ -33,5 +33,5 @@ def read_class_names(path: str, ignore_label: int) -> list[str]:
 
 
 def without_void(names: Sequence[str]) -> list[str]:
-    """labelme lists `__ignore__` first, with the value -1. The name after it has the value 0."""
+    """Drop labelme's leading `__ignore__`, whose value is -1. The next name has the value 0."""
     return list(names[1:] if names[:1] == ["__ignore__"] else names)

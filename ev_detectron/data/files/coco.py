@@ -20,7 +20,7 @@ from ..objects import confident_objects
 
 Record = dict[str, Any]
 PLACES_KEY = "evidence_places"
-# For AP by size.
+# COCO's AP by object size needs it.
 _EXTRA_KEYS = ["area"]
 
 
@@ -72,9 +72,8 @@ def load_user_instances(
             image = images[record["image_id"]]
             _add_image_fields(record, image)
             if negative := [names[number] for number in image.get("neg_category_ids", [])]:
-                merge_evidence(
-                    record, Evidence(absent_tags=negative), [f"{path}, image {image['id']}"]
-                )
+                place = f"{path}, image {image['id']}"
+                merge_evidence(record, Evidence(absent_tags=negative), [place])
     return records
 
 
@@ -105,23 +104,20 @@ def add_captions(records: list[Record], path: str, image_root: str) -> None:
             captions[annotation["image_id"]].append(annotation["caption"])
         images = {image["id"]: image for image in data.get("images", [])}
         by_id = {record["image_id"]: record for record in records}
-        # Files exported apart number their images apart, so names decide where there are any.
+        # Separate exports may number their images differently, so match by name where possible.
         by_name = {normalize_file_name(record["file_name"]): record for record in records}
         for image_id, texts in captions.items():
             if image_id in images:
-                file_name = os.path.join(
-                    image_root, images[image_id]["file_name"].replace("\\", "/")
-                )
+                image = images[image_id]
+                file_name = os.path.join(image_root, image["file_name"].replace("\\", "/"))
                 record = by_name.get(normalize_file_name(file_name))
                 if record is None:
-                    size = {
-                        k: images[image_id][k] for k in ("height", "width") if k in images[image_id]
-                    }
                     if image_id in by_id:
                         raise InputError(
                             f"image {image_id} is {file_name} here, but "
                             f"{by_id[image_id]['file_name']} in the instances file."
                         )
+                    size = {key: image[key] for key in ("height", "width") if key in image}
                     record = {"file_name": file_name, "image_id": image_id, **size}
                     records.append(record)
             elif (record := by_id.get(image_id)) is None:
@@ -130,9 +126,10 @@ def add_captions(records: list[Record], path: str, image_root: str) -> None:
 
 
 def merge_evidence(record: Record, evidence: Evidence, places: Sequence[str] = ()) -> None:
-    """
+    """Add evidence to a record, in place.
+
     Args:
-        places: the rows of a file that it came from. Their words need not all be classes.
+        places: the rows of a file that it came from. Tags from files may match no class.
     """
     if places:
         record[PLACES_KEY] = [*record.get(PLACES_KEY, []), *places]

@@ -1,8 +1,8 @@
-"""Dense labels as PNG files.
+"""Per-pixel labels as PNG files.
 
 A record names them under "domain_files": {"depth": {"file_name": ..., "scale": 200}}. An entry may
 also have an "offset", and a "void" pixel value. "valid_file_name" names a mask for all of them, and
-"camera" holds fx, fy, cx and cy as shares of the image's width and height.
+"camera" holds fx, fy, cx and cy as fractions of the image's width and height.
 """
 
 import json
@@ -22,20 +22,15 @@ from ...errors import InputError
 from .coco import Record
 
 
-def labelled_domains(record: Record) -> set[str]:
-    """The domains that the record has labels of, without deriving any."""
-    keys = {"sem_seg_file_name": "sem_seg", "annotations": "masks", "file_name": "rgb"}
-    return {*record.get("domain_files", {}), *(keys[key] for key in keys if key in record)}
-
-
 def origins(record: Record, domains: Iterable[str]) -> set[str]:
-    """Which of the record's labels it takes to know `domains`."""
-    labelled = labelled_domains(record)
-    return {origin for name in domains for origin in stored_origins(name, labelled)}
+    """The record's stored domains that are among `domains`, or from which those are derived."""
+    keys = {"sem_seg_file_name": "sem_seg", "annotations": "masks", "file_name": "rgb"}
+    stored = {*record.get("domain_files", {}), *(keys[key] for key in keys if key in record)}
+    return {origin for name in domains for origin in stored_origins(name, stored)}
 
 
 def camera_of(record: Record, height: int, width: int, field_of_view: float) -> Tensor:
-    """(1, 4), in the pixels of an image of this size."""
+    """Return (1, 4) fx, fy, cx and cy in pixels. `field_of_view`, in degrees, is the default."""
     if "camera" in record:
         return torch.tensor([record["camera"]]).float() * torch.tensor([width, height] * 2)
     if path := record.get("point_info_file_name"):
@@ -48,7 +43,7 @@ def camera_of(record: Record, height: int, width: int, field_of_view: float) -> 
 
 
 def read_domain(record: Record, name: str, size: tuple[int, int], camera: Tensor) -> Maps:
-    """One label of a record, whose image has this height and width."""
+    """Read one domain's label as `Maps` with N = 1. `size` is the image's (height, width)."""
     domain, entry = get_domain(name), record["domain_files"][name]
     pixels = _read_pixels(entry["file_name"], size)
     if len(pixels) < domain.channels or (name == "depth" and pixels.dtype == torch.uint8):

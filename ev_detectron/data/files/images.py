@@ -1,4 +1,4 @@
-"""Reading an image the way its owner sees it."""
+"""Reading an image as a photo viewer shows it."""
 
 import os
 from typing import IO
@@ -16,18 +16,8 @@ from ...errors import InputError
 
 MAX_PIXELS = 120_000_000
 MAX_IMAGE_BYTES = 1_000_000_000
-IMAGE_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".webp",
-    ".avif",
-    ".tif",
-    ".tiff",
-)
+_JPEG_SUFFIXES = (".jpg", ".jpeg", ".jfif")
+IMAGE_SUFFIXES = (*_JPEG_SUFFIXES, ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff")
 # The depths of the data that cameras and programs put into 16-bit files.
 _BIT_DEPTHS = (8, 10, 12, 14, 16)
 
@@ -49,7 +39,7 @@ def read_image(
 
 
 def open_image(path: str | os.PathLike[str], size: tuple[int, int] | None = None) -> Image.Image:
-    """In 8-bit RGB, turned upright as its EXIF data says, and on white where it is transparent.
+    """Open an image as 8-bit RGB, upright as its EXIF data says, with transparency on white.
 
     Args:
         size: the (width, height) that the image's labels are for. Some labelling tools ignore
@@ -62,8 +52,8 @@ def open_image(path: str | os.PathLike[str], size: tuple[int, int] | None = None
             stored = Image.open(file)
             if stored.width * stored.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            if _is_deep_colour(stored):
-                _reload_deep_colour(stored, file)
+            if _is_16_bit_colour(stored):
+                _reload_16_bit_colour(stored, file)
             upright = ImageOps.exif_transpose(stored)
         image = _as_rgb(stored if size and upright.size != size == stored.size else upright)
     except Image.DecompressionBombError:
@@ -81,7 +71,7 @@ def open_image(path: str | os.PathLike[str], size: tuple[int, int] | None = None
 
 def _as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
-        # Pillow would clip deep grey to white.
+        # Pillow would clip grey values of more than 8 bits to white.
         image = _to_8_bits(np.asarray(image), image)
     if image.has_transparency_data:
         over, image = image.convert("RGBA"), Image.new("RGB", image.size, "white")
@@ -89,7 +79,7 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _is_deep_colour(unloaded: ImageFile.ImageFile) -> bool:
+def _is_16_bit_colour(unloaded: ImageFile.ImageFile) -> bool:
     if unloaded.mode not in ("RGB", "RGBA"):
         return False
     if isinstance(unloaded, TiffImageFile):
@@ -97,7 +87,7 @@ def _is_deep_colour(unloaded: ImageFile.ImageFile) -> bool:
     return unloaded.format == "PNG" and ";16" in str(unloaded.tile)
 
 
-def _reload_deep_colour(image: Image.Image, file: IO[bytes]) -> None:
+def _reload_16_bit_colour(image: Image.Image, file: IO[bytes]) -> None:
     """Pillow keeps the high byte of each sample. Decode again if the data may have fewer bits."""
     planar = isinstance(image, TiffImageFile) and image.getexif().get(Tag.PlanarConfiguration) == 2
     high_byte = max(np.asarray(image.getextrema())[:3, 1])

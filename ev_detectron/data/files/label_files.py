@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +19,12 @@ logger = logging.getLogger(__name__)
 
 
 def read_labels(path: str, num_classes: int, ignore_label: int, first_label: int = 0) -> np.ndarray:
-    """Each pixel's class index, and `num_classes` where it is void. A palette is not applied.
+    """Read a label map as (H, W) int32 class indices, with `num_classes` for void pixels.
+
+    A palette is not applied.
 
     Args:
-        first_label: the value that stands for class 0.
+        first_label: the pixel value that stands for class 0.
     """
     try:
         with PathManager.open(path, "rb") as file, Image.open(file) as image:
@@ -46,7 +48,7 @@ def read_labels(path: str, num_classes: int, ignore_label: int, first_label: int
 
 
 def labels_of(record: Record, num_classes: int) -> np.ndarray:
-    """`read_labels` for a loaded record."""
+    """Read the (H, W) label map of a loaded record, as `read_labels` does."""
     path = record["sem_seg_file_name"]
     return read_labels(path, num_classes, record["ignore_label"], record["first_label"])
 
@@ -105,11 +107,15 @@ def _stem(name: str) -> str:
     return stem if suffix in IMAGE_SUFFIXES else name
 
 
+def list_files(folder: str, suffixes: Collection[str]) -> list[Path]:
+    """List the files under `folder` by relative path, without hidden files and folders."""
+    paths = (path.relative_to(folder) for path in sorted(Path(folder).rglob("*")))
+    visible = (path for path in paths if not any(part.startswith(".") for part in path.parts))
+    return [path for path in visible if path.suffix.lower() in suffixes]
+
+
 def _by_stem(folder: str, suffixes: tuple[str, ...]) -> dict[str, list[Path]]:
     found = defaultdict(list)
-    for path in sorted(Path(folder).rglob("*")):
-        relative = path.relative_to(folder)
-        hidden = any(part.startswith(".") for part in relative.parts)
-        if path.suffix.lower() in suffixes and not hidden:
-            found[_stem(relative.as_posix())].append(path)
+    for path in list_files(folder, suffixes):
+        found[_stem(path.as_posix())].append(folder / path)
     return dict(found)

@@ -1,1 +1,1 @@
-"""Algorithm 1 of Zamir et al.: training over the graph of domains."""
+"""Algorithm 1 of Zamir et al.: training over the task graph, whose nodes are domains."""

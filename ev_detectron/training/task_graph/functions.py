@@ -1,7 +1,7 @@
 """Training F_Y, the learned cross-task functions."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import torch
@@ -10,49 +10,39 @@ from detectron2.utils import comm
 from torch import nn
 
 from ...consistency import Term
-from ...consistency.configured import (
-    FUNCTIONS_PREFIX,
-    build_criterion,
-    functions_of,
-)
+from ...consistency.configured import FUNCTIONS_PREFIX, build_criterion, functions_of
 from ...consistency.paths import Path as Route
 from ...consistency.paths import path_name
 from ...consistency.wrapper import ConsistentFunctions
-from ...data import TrainBatches
 from ...errors import require
 from ...loading.weight_files import INFO_KEY, WEIGHTS_VERSION
 from ...modeling import DomainModel
-from .rounds import Builder, Rounds
+from ..base_trainer import BaseTrainer
+from .rounds import Rounds
 from .schedule import find_routes
 
 logger = logging.getLogger(__name__)
 
 
 class FunctionRounds(Rounds):
+    """Trains the learned functions among `pairs`, and saves them as `functions/model_final.pth`.
+
+    Untrained ones first train on their direct loss. Up to `max_rounds` rounds then follow.
+    """
+
     def __init__(
-        self,
-        cfg: CfgNode,
-        builder: Builder,
-        model: DomainModel,
-        batches_for: Callable[[Sequence[Route]], TrainBatches],
-        pairs: Sequence[Route],
-        *,
-        max_rounds: int = 0,
+        self, trainer: BaseTrainer, model: DomainModel, pairs: Sequence[Route], max_rounds: int = 0
     ) -> None:
-        """
-        Args:
-            batches_for: gives batches with labels for both domains of each pair.
-            pairs: the functions to train, unless they are fixed or already trained.
-        """
+        cfg = trainer.cfg
         self._model, self._functions = model, functions_of(model)
         self._untrained = self._functions.untrained(pairs)
         learned = [pair for pair in pairs if pair in self._functions.learned]
         routes = find_routes(learned, pairs, cfg.CONSISTENCY.GRAPH.MAX_LENGTH) if max_rounds else []
         super().__init__(
             _function_solver(cfg),
-            builder,
+            trainer,
             self._functions,
-            batches_for([*self._untrained, *(route[:2] for route in routes)]),
+            trainer.batches_for([*self._untrained, *(route[:2] for route in routes)]),
             None,
             routes=routes,
             max_rounds=max_rounds,
@@ -68,6 +58,7 @@ class FunctionRounds(Rounds):
         return [parameter for function in functions for parameter in function.parameters()]
 
     def run(self, *, resume: bool) -> None:
+        """Train the functions, mark them as trained, and save them."""
         if self._untrained:
             logger.info(f"Training the functions {', '.join(map(path_name, self._untrained))}.")
         super().run(resume=resume)

@@ -7,7 +7,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -24,8 +24,8 @@ from ...errors import InputError, check_format_version, require
 from ...evaluation.json_files import write_json
 from ...loading.weight_files import read_weights
 from ...runtime.parameters import eval_mode
+from ..base_trainer import BaseTrainer
 from ..feature_cache import FeatureCache
-from ..train_step import TrainStep
 from .schedule import Schedule
 from .violation import violation_parts
 
@@ -35,26 +35,17 @@ ROUNDS_VERSION = 1
 _LOG_PERIOD = 20
 
 
-class Builder(Protocol):
-    """What rounds take from a trainer."""
-
-    def build_step(
-        self, cfg: CfgNode, module: nn.Module, batches: TrainBatches, cache: FeatureCache | None
-    ) -> TrainStep: ...
-
-    def build_lr_scheduler(self, cfg: CfgNode, optimizer: torch.optim.Optimizer) -> Any: ...
-
-
 class Rounds:
-    """Trains one pool of networks. Each round has its own optimizer and learning rate cycle.
+    """Trains a set of networks in rounds, each with a new optimizer and learning rate schedule.
 
-    Subclasses say what the networks are. With no routes, their methods mean the direct training.
+    Subclasses say what the networks are. An empty list of routes stands for the direct training,
+    which comes before the first round.
     """
 
     def __init__(
         self,
         cfg: CfgNode,
-        builder: Builder,
+        trainer: BaseTrainer,
         module: nn.Module,
         batches: TrainBatches,
         cache: FeatureCache | None,
@@ -63,13 +54,15 @@ class Rounds:
         max_rounds: int,
         folder: Path,
     ) -> None:
-        """
+        """Check the settings and plan the schedule.
+
         Args:
             cfg: its SOLVER is that of the direct training.
             module: holds all the networks.
+            folder: receives the resumable state and the logs.
         """
         self.cfg, self.module, self.folder = cfg, module, folder
-        self._builder, self._batches, self._cache = builder, batches, cache
+        self._trainer, self._batches, self._cache = trainer, batches, cache
         options = cfg.CONSISTENCY.GRAPH
         counts = ("PATHS_PER_ROUND", "ROUND_ITER", "PROBE_BATCHES", "ROUND_LR_FACTOR")
         require("CONSISTENCY.GRAPH.", {f"{k} must be above 0": options[k] > 0 for k in counts})
@@ -85,12 +78,15 @@ class Rounds:
         self._probes: list[tuple] = []
 
     def objective(self, routes: Sequence[Route]) -> ConsistentModel | ConsistentFunctions:
+        """Return the module whose losses train along `routes`."""
         raise NotImplementedError
 
     def trained_parameters(self, routes: Sequence[Route]) -> Iterable[nn.Parameter]:
+        """Return the parameters that a round along `routes` updates."""
         raise NotImplementedError
 
     def run(self, *, resume: bool) -> None:
+        """Run the direct training, and then rounds until the schedule ends."""
         was_trained = {parameter: parameter.requires_grad for parameter in self.module.parameters()}
         step_state = self._load() if resume else None
         if not resume:
@@ -115,26 +111,28 @@ class Rounds:
             parameter.grad = None
 
     def forget(self) -> None:
-        """Remove an earlier run's state, which would be resumed after an early kill of this one."""
+        """Delete an earlier run's state, which a resume would load if this run is killed early."""
         if comm.is_main_process():
             (self.folder / "state.pth").unlink(missing_ok=True)
 
     def violations(self, routes: Sequence[Route]) -> dict[Route, float]:
-        """Each route's perceptual loss, as a share of that of a constant prediction."""
+        """Measure each route's perceptual loss, as a fraction of a constant prediction's."""
         totals = {route: torch.zeros(2) for route in routes}
         by_network = defaultdict(list)
         for route in routes:
             by_network[route[:2]].append(route)
-        for own in by_network.values():
-            objective = self.objective(own)
+        for network_routes in by_network.values():
+            objective = self.objective(network_routes)
             with torch.no_grad(), eval_mode(objective):
                 for batch in self._probe_batches():
                     parts = violation_parts(objective.criterion, *objective.probe(*batch))
-                    for route, part in zip(own, parts, strict=True):
+                    for route, part in zip(network_routes, parts, strict=True):
                         totals[route] += part.cpu()
         shards = comm.all_gather(totals)
-        summed = {route: torch.stack([one[route] for one in shards]).sum(0) for route in routes}
-        return {route: float(both[0] / both[1].clamp(min=1e-9)) for route, both in summed.items()}
+        summed = {route: torch.stack([shard[route] for shard in shards]).sum(0) for route in routes}
+        return {
+            route: float(losses[0] / losses[1].clamp(min=1e-9)) for route, losses in summed.items()
+        }
 
     def _probe_batches(self) -> list[tuple]:
         if not self._probes:
@@ -154,26 +152,28 @@ class Rounds:
             parameter.requires_grad_(parameter in trained)
         cfg = self._solver(routes)
         self._batches.start_iter = progress["iteration"]
-        step = self._builder.build_step(cfg, self.objective(routes), self._batches, self._cache)
-        rates = self._builder.build_lr_scheduler(cfg, step.optimizer)
+        step = self._trainer.build_step(cfg, self.objective(routes), self._batches, self._cache)
+        scheduler = self._trainer.build_lr_scheduler(cfg, step.optimizer)
         if step_state:
             step.load_state_dict(step_state)
-        last = progress["iteration"] + cfg.SOLVER.MAX_ITER - progress["steps"]
+        end_iter = progress["iteration"] + cfg.SOLVER.MAX_ITER - progress["steps"]
         writers = []
         if comm.is_main_process():
             self.folder.mkdir(parents=True, exist_ok=True)
-            writers = [CommonMetricPrinter(last), JSONWriter(str(self.folder / "metrics.json"))]
+            writers = [CommonMetricPrinter(end_iter), JSONWriter(str(self.folder / "metrics.json"))]
         with EventStorage(progress["iteration"]) as storage:
-            while progress["iteration"] < last:
+            while progress["iteration"] < end_iter:
                 step.iter = storage.iter = progress["iteration"]
-                rates.last_epoch = progress["steps"]
-                for group, rate in zip(step.optimizer.param_groups, rates.get_lr(), strict=True):
+                scheduler.last_epoch = progress["steps"]
+                for group, rate in zip(
+                    step.optimizer.param_groups, scheduler.get_lr(), strict=True
+                ):
                     group["lr"] = rate
                 storage.put_scalar("lr", rate, smoothing_hint=False)
                 step.run_step()
                 progress["iteration"] += 1
                 progress["steps"] += 1
-                if progress["steps"] % _LOG_PERIOD == 0 or progress["iteration"] == last:
+                if progress["steps"] % _LOG_PERIOD == 0 or progress["iteration"] == end_iter:
                     for writer in writers:
                         writer.write()
                 if progress["steps"] % cfg.SOLVER.CHECKPOINT_PERIOD == 0:
@@ -197,16 +197,16 @@ class Rounds:
     def _save(self, step_state: dict[str, Any] | None) -> None:
         if not comm.is_main_process():
             return
-        shown = {"format_version": ROUNDS_VERSION, "rounds": self.schedule.history}
-        write_json(self.folder / "rounds.json", shown)
+        history = {"format_version": ROUNDS_VERSION, "rounds": self.schedule.history}
+        write_json(self.folder / "rounds.json", history)
         state = {
-            **shown,
+            **history,
             "model": self.module.state_dict(),
             "progress": self._progress,
             "step": step_state,
             "seed": self._batches.seed,
         }
-        # A kill leaves the old file or the new one, and never half of either.
+        # Replace the file atomically, in case the run is killed while it saves.
         torch.save(state, partial := self.folder / "state.pth.partial")
         os.replace(partial, self.folder / "state.pth")
 

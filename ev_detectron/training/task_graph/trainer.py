@@ -1,4 +1,4 @@
-"""Algorithm 1 from start to end: the cross-task functions, and then the image's networks."""
+"""Algorithm 1 from start to end: the cross-task functions, then the networks on the image."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
-from detectron2.utils import comm
 from torch import nn
 
 from ...consistency import ConsistentModel, Term
@@ -16,89 +15,85 @@ from ...errors import InputError
 from ...loading.checkpoint import EvidenceCheckpointer
 from ...modeling import DomainModel
 from ...modeling.trainable import trainable_values
+from ..base_trainer import BaseTrainer
 from ..energy_hook import calibrate
-from ..trainer import EvidenceTrainer
 from .functions import FunctionRounds
 from .rounds import Rounds
 from .schedule import find_routes
 
 logger = logging.getLogger(__name__)
 
-_IMAGE = "rgb"
 
+class GraphTrainer(BaseTrainer):
+    """Trains over the task graph, in rounds whose terms a `Schedule` chooses.
 
-class GraphTrainer(EvidenceTrainer):
-    """The schedule chooses the terms, so those of `CONSISTENCY.TERMS` only add to the graph.
+    `CONSISTENCY.TERMS` only adds edges to the task graph. With `functions_only`, training stops
+    after the cross-task functions.
 
-    trainer = GraphTrainer(cfg)
-    trainer.resume_or_load(resume=True)
-    trainer.train()
+    Example:
+        trainer = GraphTrainer(cfg)
+        trainer.resume_or_load(resume=True)
+        trainer.train()
     """
 
     def __init__(self, cfg: CfgNode, *, functions_only: bool = False) -> None:
-        self._functions_only = functions_only
         super().__init__(cfg)
-        model = self.evidence_model
+        cfg, model = self.cfg, self.evidence_model
         if not isinstance(model, DomainModel) or not functions_of(model):
-            raise InputError("The graph has no edges. Set CONSISTENCY.GRAPH.DOMAINS or EDGES.")
-        self._model = model
-        if not functions_only and not _image_routes(cfg, model):
+            raise InputError("The task graph has no edges. Set CONSISTENCY.GRAPH.DOMAINS or EDGES.")
+        self._model, self._functions_only = model, functions_only
+        self.label_domains = model.domains
+        self._image_rounds = _ImageRounds(self, model)
+        if not functions_only and not self._image_rounds.schedule.routes:
             raise InputError(
                 f"No path within CONSISTENCY.GRAPH.MAX_LENGTH leads from any of {model.domains} "
                 "that is not frozen."
             )
-
-    def label_domains(self) -> list[str]:
-        return self.evidence_model.domains
+        # Refuse a wrong SOLVER now, and not after the functions have trained.
+        self.build_lr_scheduler(cfg, self.build_optimizer(cfg, model))
+        self.checkpointer = EvidenceCheckpointer(model, cfg.OUTPUT_DIR)
 
     def resume_or_load(self, resume: bool = True) -> None:
-        # Rounds keep a state of their own, and the checkpoint in OUTPUT_DIR is only the result.
-        super().resume_or_load(resume=False)
+        """Load `MODEL.WEIGHTS`. With `resume`, `train` then continues from the rounds' state."""
+        self.checkpointer.load(self.cfg.MODEL.WEIGHTS)
+        self._prepare_loaded_model(resumed=False)
         self._resume = resume
 
     def train(self) -> Any:
+        """Train the functions and then the model. Save it, and return its test results."""
         if not self._weights_loaded:
             self.resume_or_load(resume=False)
         cfg, model = self.cfg, self._model
-        # Made first, so that a wrong setting is refused before anything trains.
-        rounds = _ImageRounds(self, model, Path(cfg.OUTPUT_DIR, "graph"))
         if not self._resume:
-            rounds.forget()
+            self._image_rounds.forget()
         pairs, max_rounds = functions_of(model).pairs, cfg.CONSISTENCY.GRAPH.MAX_FUNCTION_ROUNDS
-        functions = FunctionRounds(cfg, self, model, self.batches_for, pairs, max_rounds=max_rounds)
+        functions = FunctionRounds(self, model, pairs, max_rounds)
         functions.run(resume=self._resume)
         if self._functions_only:
             logger.info(f"Wrote {functions.folder / 'model_final.pth'}.")
             return {}
-        rounds.run(resume=self._resume)
+        self._image_rounds.run(resume=self._resume)
         if self.calibration_set:
             calibrate(cfg, model, self.calibration_set)
-        EvidenceCheckpointer(model, cfg.OUTPUT_DIR, save_to_disk=comm.is_main_process()).save(
-            "model_final"
-        )
+        self.checkpointer.save("model_final")
         return self.test(cfg, model)
 
 
-def _image_routes(cfg: CfgNode, model: DomainModel) -> list[Route]:
-    trainable = trainable_values(model)
-    networks = [(_IMAGE, name) for name in model.domains if f"predicted_{name}" in trainable]
-    return find_routes(networks, functions_of(model).pairs, cfg.CONSISTENCY.GRAPH.MAX_LENGTH)
-
-
 class _ImageRounds(Rounds):
-    """F_X. Every direct loss stays on, so that shared layers go on serving all domains."""
+    """Trains F_X, the networks on the image. All direct losses stay on, to hold shared layers."""
 
-    def __init__(self, trainer: GraphTrainer, model: DomainModel, folder: Path) -> None:
-        cfg = trainer.cfg
+    def __init__(self, trainer: BaseTrainer, model: DomainModel) -> None:
+        options, trainable = trainer.cfg.CONSISTENCY.GRAPH, trainable_values(model)
+        networks = [("rgb", name) for name in model.domains if f"predicted_{name}" in trainable]
         super().__init__(
-            cfg,
+            trainer.cfg,
             trainer,
             model,
-            trainer.data_loader,
+            trainer.batches_for([[name] for name in model.domains]),
             trainer.feature_cache,
-            routes=_image_routes(cfg, model),
-            max_rounds=cfg.CONSISTENCY.GRAPH.MAX_ROUNDS,
-            folder=folder,
+            routes=find_routes(networks, functions_of(model).pairs, options.MAX_LENGTH),
+            max_rounds=options.MAX_ROUNDS,
+            folder=Path(trainer.cfg.OUTPUT_DIR, "graph"),
         )
         self._model = model
         self._trainable = {parameter for parameter in model.parameters() if parameter.requires_grad}
@@ -110,5 +105,5 @@ class _ImageRounds(Rounds):
     def trained_parameters(self, routes: Sequence[Route]) -> Iterable[nn.Parameter]:
         heads = self._model.dense_heads
         others = [name for name in heads.domains if routes and name != routes[0][1]]
-        resting = nn.ModuleList(module for name in others for module in heads.own_modules(name))
-        return self._trainable - set(resting.parameters())
+        other_heads = nn.ModuleList(module for name in others for module in heads.own_modules(name))
+        return self._trainable - set(other_heads.parameters())

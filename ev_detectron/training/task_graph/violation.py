@@ -13,12 +13,17 @@ from ...domains.maps import valid_mean
 def violation_parts(
     criterion: ConsistencyLoss, predicted: Mapping[str, Maps], targets: Mapping[str, Maps]
 ) -> list[Tensor]:
-    """For each term: its unweighted loss, and that of the batch's mean in place of g(f1(x))."""
+    """Measure each term against a constant prediction.
+
+    Returns:
+        For each term, a (2,) tensor: its unweighted loss, and the loss that the reference's mean
+            over the batch would have.
+    """
     parts = []
     for term in criterion.terms:
         implied, reference = criterion.compared(term, predicted, targets)
         mean = valid_mean(reference.values, reference.valid, (0, 2, 3))[:, None, None]
         constant = implied.showing(mean.expand_as(reference.values))
-        both = [mean_distance(term.path[-1], one, reference) for one in (implied, constant)]
-        parts.append(torch.stack(both))
+        losses = [mean_distance(term.path[-1], guess, reference) for guess in (implied, constant)]
+        parts.append(torch.stack(losses))
     return parts

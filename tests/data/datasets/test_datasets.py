@@ -345,3 +345,14 @@ def test_a_mini_split_is_rebuilt_from_full_coco(tmp_path, monkeypatch):
     assert len(load_records("coco_2017_val_captions")) == 600
     for rebuilt, original in zip(load_records("coco_mini_tune"), expected, strict=True):
         assert {**rebuilt, "file_name": ""} == {**original, "file_name": ""}
+
+
+def test_evidence_beside_images_skips_hidden_folders(tmp_path):
+    folder = tmp_path / ".photos"
+    for name in ("a", "trip/b", ".thumbnails/a", "._a"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / f"{name}.jpg").touch()
+        (folder / f"{name}.txt").write_text("A red box.")
+    register_coco_evidence("beside", images=str(folder), evidence="txt")
+    found = [record["file_name"] for record in load_records("beside")]
+    assert found == [str(folder / "a.jpg"), str(folder / "trip/b.jpg")]

@@ -142,10 +142,12 @@ def test_a_variant_takes_fewer_images_blurs_them_and_keeps_their_labels(register
     cfg = register({"SOURCE": "dense_train", "COUNT": 4, "BLUR": 2, "REPEAT": 3})
     cfg.INPUT.RANDOM_FLIP = "none"
     records, source = (load_records(name, DenseLabels(), 4) for name in ("own", "dense_train"))
-    assert [one["image_id"] for one in records] == [one["image_id"] for one in source[::10]] * 3
+    assert [record["image_id"] for record in records] == [
+        record["image_id"] for record in source[::10]
+    ] * 3
     mapper = DenseLabels().mapper(cfg, DenseLabels().classes("own"), ["depth"])
     blurred, sharp = mapper(records[0]), mapper(source[0])
-    roughness = [one["image"].float().diff().abs().mean() for one in (blurred, sharp)]
+    roughness = [inputs["image"].float().diff().abs().mean() for inputs in (blurred, sharp)]
     assert roughness[0] < 0.3 * roughness[1]
     assert torch.equal(blurred["domains"]["depth"].values, sharp["domains"]["depth"].values)
 

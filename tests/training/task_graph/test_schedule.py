@@ -6,7 +6,7 @@ import pytest
 
 from ev_detectron.training.task_graph.schedule import SELECTIONS, Schedule, find_routes
 
-ROUTES = find_routes([("x", one) for one in "abc"], permutations("abc", 2), 3)
+ROUTES = find_routes([("x", domain) for domain in "abc"], permutations("abc", 2), 3)
 
 
 def play(schedule, violations, rounds=100):

@@ -19,8 +19,8 @@ def result(folder):
 def test_it_trains_the_functions_then_short_paths_then_long_ones(dense, image):
     assert dense.cli("graph", opts=OPTS) is None
     _, (functions, networks) = result(dense.output_dir)
-    assert [one["routes"] for one in functions] == [[["sem_seg", "depth", "normals"]]]
-    lengths = [len(one["routes"][0]) for one in networks]
+    assert [entry["routes"] for entry in functions] == [[["sem_seg", "depth", "normals"]]]
+    lengths = [len(entry["routes"][0]) for entry in networks]
     assert lengths == sorted(lengths)
     # No function leads from sem_seg to normals.
     assert networks[-1]["routes"] == [["rgb", "sem_seg", "depth", "normals"]]
@@ -74,6 +74,7 @@ def test_functions_only_leaves_the_model_untrained(dense):
     ("opts", "message"),
     [
         ([f"{GRAPH}.SELECTION", "best"], "SELECTION must be one of"),
+        (["SOLVER.OPTIMIZER", "Lion"], "must be SGD or AdamW"),
         ([f"{GRAPH}.MAX_LENGTH", 1], "No path within"),
         ([f"{GRAPH}.ROUND_ITER", 0], "ROUND_ITER must be above 0"),
         (["CONSISTENCY.TERMS", [], "CONSISTENCY.ENERGY.PATHS", []], "no edges"),
