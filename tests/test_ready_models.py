@@ -23,7 +23,8 @@ def test_the_weights_are_small_and_say_how_they_were_trained(name):
     provenance, (split,) = predictor.model.provenance, predictor.cfg.DATASETS.TRAIN
     trained_on = {key.split(".")[0].lstrip("0") for key in provenance["training_images"]}
     listed = {
-        line.lstrip("0") for line in shipped_file(f"data/datasets/splits/{split}.txt").read_text().split()
+        line.lstrip("0")
+        for line in shipped_file(f"data/datasets/splits/{split}.txt").read_text().split()
     }
     assert trained_on <= listed
     assert len(trained_on) > 0.9 * len(listed)

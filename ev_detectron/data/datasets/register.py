@@ -10,6 +10,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from ...errors import InputError, require, suggestion
 from ...evidence import Evidence, gather_evidence
 from ...evidence.readers.file_names import FileIndex
+from ...evidence.readers.rows import Columns
 from ...evidence.readers.sources import BESIDE_IMAGES, list_images
 from ..files.class_files import read_class_names, without_void
 from ..files.coco import Record, add_captions, load_user_instances, merge_evidence
@@ -35,7 +36,7 @@ def add_evidence(
     check_registered(dataset_name)
     load = DatasetCatalog.pop(dataset_name)
     DatasetCatalog.register(
-        dataset_name, lambda: _with_evidence(load(), source, dataset_name, columns)
+        dataset_name, lambda: _with_evidence(load(), source, dataset_name, Columns(columns))
     )
 
 
@@ -50,7 +51,7 @@ def check_registered(dataset_name: str) -> None:
 
 
 def _with_evidence(
-    records: list[Record], source: EvidenceSource, name: str, columns: Mapping[str, str] | None
+    records: list[Record], source: EvidenceSource, name: str, columns: Columns
 ) -> list[Record]:
     records = [dict(record) for record in records]
     if callable(source):
@@ -118,7 +119,7 @@ def register_coco_evidence(
 
     def load() -> list[Record]:
         require_paths(name, images, instances, captions)
-        records = []
+        records, reader = [], Columns(columns)
         if instances:
             records = load_user_instances(
                 instances, images, name, min_score=min_score, crowds_as_objects=crowds == "objects"
@@ -126,17 +127,15 @@ def register_coco_evidence(
         if captions:
             add_captions(records, captions, images)
         if not instances and not captions:
-            for image_id, file_name in enumerate(_image_names(images, evidence, columns)):
+            for image_id, file_name in enumerate(_image_names(images, evidence, reader)):
                 records.append({"file_name": os.path.join(images, file_name), "image_id": image_id})
-        return records
+        return _with_evidence(records, evidence, name, reader) if evidence else records
 
     DatasetCatalog.register(name, load)
     MetadataCatalog.get(name).set(image_root=images, evaluator_type="coco", crowds=crowds)
-    if evidence:
-        add_evidence(name, evidence, columns)
 
 
-def _image_names(images: str, evidence: str, columns: Mapping[str, str] | None) -> list[str]:
+def _image_names(images: str, evidence: str, columns: Columns) -> list[str]:
     if evidence not in BESIDE_IMAGES:
         return list_images(evidence, columns)
     return sorted(map(str, list_files(images, IMAGE_SUFFIXES)))

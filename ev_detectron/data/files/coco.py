@@ -15,7 +15,7 @@ from ...errors import InputError
 from ...evidence import Evidence
 from ...evidence.evidence import FIELD_NAMES
 from ...evidence.readers.file_names import normalize_file_name
-from ...evidence.readers.tables import coco_file_name
+from ...evidence.readers.tables import coco_file_name, lvis_absent_tags
 from ..objects import confident_objects
 
 Record = dict[str, Any]
@@ -71,7 +71,7 @@ def load_user_instances(
         for record in records:
             image = images[record["image_id"]]
             _add_image_fields(record, image)
-            if negative := [names[number] for number in image.get("neg_category_ids", [])]:
+            if negative := lvis_absent_tags(image, names):
                 place = f"{path}, image {image['id']}"
                 merge_evidence(record, Evidence(absent_tags=negative), [place])
     return records

@@ -75,6 +75,7 @@ class Columns:
         usual = {f: names.split() for f, names in _USUAL_COLUMNS.items() if f not in self._chosen}
         self._fields = {name: field for field, names in usual.items() for name in names}
         self._fields |= {fold(name): field for field, name in self._chosen.items()}
+        self._rows: dict[Path, list[Row]] = {}
         self.met: set[str] = set()
         self.ignored: dict[str, None] = {}
         self.dropped: list[str] = []
@@ -86,8 +87,13 @@ class Columns:
         numbered = self._fields.get(name.rstrip("0123456789"))
         return self._fields.get(name) or (numbered if numbered != "file_name" else None)
 
-    def read(self, path: Path) -> Iterator[Row]:
-        """The file's rows. An `InputError` names the file and the row."""
+    def read(self, path: Path) -> list[Row]:
+        """The file's rows, which are parsed once. An `InputError` names the file and the row."""
+        if path not in self._rows:
+            self._rows[path] = list(self._parse(path))
+        return self._rows[path]
+
+    def _parse(self, path: Path) -> Iterator[Row]:
         try:
             for place, cells in read_records(path, self.field):
                 try:

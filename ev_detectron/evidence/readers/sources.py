@@ -56,17 +56,17 @@ def gather_evidence(
     sources: Sequence[Source],
     paths: Sequence[Source],
     names: Sequence[str],
-    columns: Mapping[str, str] | None = None,
+    columns: Mapping[str, str] | Columns | None = None,
 ) -> Gathered:
     """Rows for one image add up. A source that names no image at all is an error.
 
     Args:
         sources: each a file, a folder with Hugging Face's metadata files, "txt" or "embedded".
         paths, names: see `FileIndex`.
-        columns: see `Columns`.
+        columns: the argument of `Columns`, or one that has read the files already.
     """
-    found, reader, files = Gathered(), Columns(columns), FileIndex(paths, names)
-    empty_images = set()
+    reader = columns if isinstance(columns, Columns) else Columns(columns)
+    found, files, empty_images = Gathered(), FileIndex(paths, names), set()
     for source in sources:
         matched: Counter[bool] = Counter()
         for index, row in _rows(source, paths, files, reader):
@@ -98,13 +98,13 @@ def gather_evidence(
     return found
 
 
-def list_images(source: Source, columns: Mapping[str, str] | None = None) -> list[str]:
+def list_images(source: Source, reader: Columns) -> list[str]:
     """The names that a file or a Hugging Face folder has rows for, in order."""
-    reader, folder = Columns(columns), Path(source) if Path(source).is_dir() else None
+    folder = Path(source) if Path(source).is_dir() else None
     names = (
         (table.parent.relative_to(folder) / name).as_posix() if folder else name
         for table in _tables(Path(source))
-        for name in _distinct_names(list(reader.read(table)))
+        for name in _distinct_names(reader.read(table))
     )
     return list(dict.fromkeys(names))
 
@@ -130,7 +130,7 @@ def _rows(
             yield from ((number, row) for row in beside if row.evidence)
         return
     for table in _tables(Path(source)):
-        rows = list(reader.read(table))
+        rows = reader.read(table)
         for row, name in zip(rows, _distinct_names(rows), strict=True):
             try:
                 yield _find(files, table, name, row.path), row

@@ -210,12 +210,17 @@ def _coco_rows(content: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         fields = {
             key: image[key] for key in image.keys() & {"caption", "captions", "tags", "evidence"}
         }
-        absent = [names[number] for number in image.get("neg_category_ids", [])]
+        absent = lvis_absent_tags(image, names)
         yield f"image {image['id']}", {"file_name": name, **fields, "absent_tags": absent}
     for annotation in content.get("annotations") or []:
         if "caption" in annotation:
             row = {"file_name": files[annotation["image_id"]], "caption": annotation["caption"]}
             yield f"image {annotation['image_id']}", row
+
+
+def lvis_absent_tags(image: dict[str, Any], names: dict[int, str]) -> list[str]:
+    """The classes that LVIS has verified an image to lack. `names` are by category id."""
+    return [names[number] for number in image.get("neg_category_ids", [])]
 
 
 def coco_file_name(image: dict[str, Any]) -> str:
