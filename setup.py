@@ -27,6 +27,7 @@ setup(
             "py.typed",
             "weights/*.safetensors",
             "data/datasets/splits/*.txt",
+            "labelling/migration/*.json",
             "*/*.html",
             "*/*.css",
             "*/*.js",

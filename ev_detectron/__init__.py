@@ -13,6 +13,7 @@ if find_spec("cv2") is None:
 
 from ev_detectron_cli import __version__
 
+from . import review  # noqa: F401 (adds the report to every export)
 from .conditioning import CONDITIONING_REGISTRY, ConditionedModel, ConditioningMethod, NonFiniteStep
 from .config import add_evidence_config
 from .consistency import CROSS_TASK_REGISTRY, ConsistencyLoss, CrossTaskFunction
@@ -27,6 +28,7 @@ from .domains import DOMAIN_REGISTRY, Domain, Maps
 from .errors import InputError
 from .evidence import Evidence
 from .inference import EvidencePredictor, with_evidence
+from .labelling import LabellingProject
 from .loading import load_config
 from .modeling import EVIDENCE_HEAD_REGISTRY, BeliefSet, DomainModel, EvidenceHead, EvidenceModel
 from .runtime import Activations, Stage
@@ -52,6 +54,7 @@ __all__ = [
     "EvidenceTrainer",
     "GraphTrainer",
     "InputError",
+    "LabellingProject",
     "Maps",
     "NonFiniteStep",
     "Stage",

@@ -14,6 +14,7 @@ __version__ = "0.2.0.dev0"
 
 
 def main(argv: Iterable[str] | None = None) -> None:
+    """Run the command that `argv` gives, or else the process's arguments."""
     argv = list(sys.argv[1:] if argv is None else argv)
     args = build_parser(__version__).parse_args(argv)
     args.command_line = ["ev-detectron", *argv]

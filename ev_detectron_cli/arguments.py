@@ -8,6 +8,7 @@ READY_MODELS = ["deeplab-nyu", "deeplab-voc", "dense-nyu", "detr-coco", "mrcnn-c
 
 
 def build_parser(version: str) -> Parser:
+    """The parser of all commands. Each function below adds one, and its docstring is the help."""
     parser = Parser(
         prog="ev-detectron",
         description="Detectron2 models that use evidence, and whose outputs agree.",
@@ -51,32 +52,31 @@ def _predict(parser: Parser) -> None:
         group.add_argument(flag, action="append", default=[], metavar=metavar, help=text)
 
     group = parser.add_argument_group("output")
-    group.add_argument("--min-score", type=_share, metavar="S", help="write no weaker annotation")
+    group.add_argument("--min-score", type=_score, metavar="S", help="write no weaker annotation")
     for flag, text in (
         ("--polygons", "write masks as polygons, and not as RLE"),
         ("--yolo", "also write a YOLO data set"),
         ("--no-pictures", "draw no before and after"),
     ):
         group.add_argument(flag, action="store_true", help=text)
-    _add_rerun_arguments(parser, export_only=True)
+    _add_rerun_arguments(parser)
 
 
-def _add_rerun_arguments(parser: Parser, *, export_only: bool = False) -> None:
+def _add_rerun_arguments(parser: Parser) -> None:
     group = parser.add_argument_group("results of earlier runs")
     either = group.add_mutually_exclusive_group()
     either.add_argument(
         "--overwrite", action="store_true", help="replace them, even with another model or setting"
     )
-    if export_only:
-        either.add_argument(
-            "--export-only", action="store_true", help="export them as they are; predict nothing"
-        )
+    either.add_argument(
+        "--export-only", action="store_true", help="export them as they are; predict nothing"
+    )
     group.add_argument(
         "--drop-missing", action="store_true", help="delete those of images not among the inputs"
     )
 
 
-def _share(text: str) -> float:
+def _score(text: str) -> float:
     if not 0 <= float(text) <= 1:
         raise argparse.ArgumentTypeError(f"'{text}' is not from 0 to 1")
     return float(text)
@@ -100,6 +100,7 @@ def _train(parser: Parser) -> None:
 
 
 def add_run_arguments(parser: Parser) -> None:
+    """Add Detectron2's arguments for resuming and for several processes."""
     parser.add_argument(
         "--resume", action="store_true", help="continue from OUTPUT_DIR's last checkpoint"
     )
@@ -279,7 +280,8 @@ def _positive(text: str) -> int:
 def add_config_arguments(
     parser: Parser, *, default_model: str | None = None, bare_opts: bool = True
 ) -> None:
-    """
+    """Add the arguments that choose a model and override its config.
+
     Args:
         bare_opts: also take KEY VALUE pairs without `--opts`, as Detectron2's scripts do.
     """
@@ -306,6 +308,7 @@ def add_config_arguments(
 
 
 def add_method_argument(parser: Parser) -> None:
+    """Add `--method`, which overrides `EVIDENCE.METHOD`."""
     parser.add_argument(
         "--method",
         help="none, prune, posterior, weights, latent, or a+b (default: EVIDENCE.METHOD)",
@@ -313,6 +316,7 @@ def add_method_argument(parser: Parser) -> None:
 
 
 def add_oracle_argument(parser: Parser) -> None:
+    """Add `--oracle-tags`."""
     parser.add_argument(
         "--oracle-tags", action="store_true", help="add exhaustive tags from the ground truth"
     )

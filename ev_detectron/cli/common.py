@@ -7,25 +7,23 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Callable, Collection, Container
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from types import ModuleType
 
 from detectron2.config import CfgNode
-from detectron2.utils import comm
 from PIL import Image
-from tqdm import tqdm
 
 from ..config import add_evidence_config
 from ..data import register_config_datasets
 from ..errors import InputError
 from ..labelling.failures import is_out_of_memory
-from ..labelling.image_files import ImageFile, find_images
 from ..loading import load_config
 
 
 def config_from(args: argparse.Namespace) -> CfgNode:
+    """The config that a command's arguments give, with its data sets registered."""
     # By Detectron2's convention, a project's keys come from a function called add_<name>_config.
     add_keys = [
         function
@@ -54,28 +52,10 @@ def _import(name: str) -> ModuleType:
         raise InputError(f"--import {name}: {error}.") from None
 
 
-def images_from(args: argparse.Namespace) -> list[ImageFile]:
-    if args.output.exists() and not args.output.is_dir():
-        raise InputError(f"--output {args.output} is a file, not a folder.")
-    images, notes = find_images(args.inputs, args.output)
-    sys.stderr.writelines(f"{note}\n" for note in notes if comm.is_main_process())
-    return images
-
-
-def report_failure(message: str) -> None:
-    tqdm.write(f"error: {message}", file=sys.stderr)
-
-
-def failure_summary(failed: Collection[str], total: int, with_results: Container[str]) -> str:
-    kept = sum(name in with_results for name in failed)
-    summary = f"{len(failed)} of {total} images could not be read or ran out of memory."
-    return f"{summary} {kept} of them keep their stored results." if kept else summary
-
-
 def run_guarded(command: Callable[[argparse.Namespace], None], args: argparse.Namespace) -> None:
-    """Run `command`, turning what the user can mend into one line and exit status 1."""
+    """Run `command`, turning errors that the user can fix into one line and exit status 1."""
     warnings.filterwarnings("ignore", message="torch.meshgrid")
-    # We have a limit of our own.
+    # `open_image` has its own limit on pixels.
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)
     # glibc keeps freed blocks of up to 32 MB, which adds a gigabyte after a few large photos.
     Image.core.set_block_size(64 * 2**20)

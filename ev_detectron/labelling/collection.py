@@ -1,25 +1,57 @@
-"""A command's images with their evidence, checked against the model's classes."""
+"""A run's images with their evidence, checked against the model's classes."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
+from ..conditioning import ConditionedModel
 from ..errors import InputError
 from ..evidence import ClassNames, Evidence, WordFilter, gather_evidence
+from ..evidence.readers.beside_images import text_files
+from ..evidence.readers.sources import hub_files
 from ..evidence.text.mentions import find_mentions
 from .image_files import ImageFile
+from .store import digest
 
+SET_EVIDENCE = "set_evidence()"
 _EXAMPLES = 3
 _TAG_FIELDS = {"tags", "counts", "evidence"}
 
 
 @dataclass
 class Job:
-    """One image, what the model is to be told of it, and the words that were left out of that."""
+    """One image and its evidence.
+
+    Attributes:
+        skipped: the words that were left out of the evidence, as they name no single class.
+        options: those that the evidence came by, so that a later run notices a forgotten one.
+        reading: a digest of what the model takes the evidence to say. See `read_by`.
+    """
 
     image: ImageFile
-    evidence: Evidence
-    skipped: list[str]
+    evidence: Evidence = field(default_factory=Evidence)
+    skipped: Sequence[str] = ()
+    options: Sequence[str] = ()
+    reading: str = ""
+
+    def read_by(self, model: ConditionedModel) -> "Job":
+        """This job with its `reading`. Raises `InputError` if the model refuses the evidence."""
+        with _naming(self.image):
+            model.check(resolved := model.resolve(self.evidence))
+        return replace(self, reading=digest([resolved.claims, resolved.readings]))
+
+    def fields(self, photo_hash: str) -> dict[str, Any]:
+        """What the first line of the image's record says of it."""
+        return {
+            "path": str(self.image.path),
+            "photo": photo_hash,
+            "evidence": self.evidence.to_dict(),
+            "evidence_options": self.options,
+            "skipped": self.skipped,
+            "reading": self.reading,
+        }
 
     @property
     def lines(self) -> list[str]:
@@ -27,12 +59,29 @@ class Job:
         evidence = self.evidence
         rest = [*evidence.tags, *(f"no {name}" for name in evidence.absent_tags)]
         rest += [f"{count} {name}" for name, count in evidence.counts.items()]
-        rest += ["nothing else"] * evidence.tags_exhaustive
+        if evidence.tags_exhaustive:
+            rest.append("nothing else")
         rest += [f"{key}: {value}" for key, value in evidence.extra.items()]
-        return [*(f'"{caption}"' for caption in evidence.captions), *[", ".join(rest)] * bool(rest)]
+        captions = [f'"{caption}"' for caption in evidence.captions]
+        return [*captions, ", ".join(rest)] if rest else captions
+
+    @property
+    def description(self) -> dict[str, Sequence[str]]:
+        """What the image's card in the report says of its evidence."""
+        return {"evidence": self.lines, "skipped": self.skipped}
 
 
 class Collection:
+    """Images, and the evidence that files give for them. See `LabellingProject` for the arguments.
+
+    Attributes:
+        gathered: what the files hold.
+        options: those that give or shape the evidence, as error messages name them.
+        words: which words the last call of `jobs` skipped.
+    """
+
+    words: WordFilter
+
     def __init__(
         self,
         images: Sequence[ImageFile],
@@ -42,84 +91,97 @@ class Collection:
         *,
         exhaustive: bool,
     ) -> None:
-        """
-        Args:
-            sources, columns: see `gather_evidence`.
-            for_all: adds to each image's own. An unknown word in it is an error.
-            exhaustive: an image with tags has no other class, unless its row says otherwise or was
-                not read in full.
-        """
-        self.images, self._sources, self._for_all = images, sources, for_all
+        self.images, self._sources, self._for_all = images, ", ".join(sources), for_all
         self._exhaustive = exhaustive
+        self.options = ["evidence" for _ in sources]
+        self.options += [f"for_all.{name}" for name in for_all.to_dict()]
+        self.options += [f"columns['{name}']" for name in sorted(columns) if name != "file_name"]
+        if exhaustive:
+            self.options.append("exhaustive")
         paths, names = zip(*images, strict=True)
-        self.gathered = found = gather_evidence(sources, paths, names, columns)
-        self._says_nothing = not any(found.evidence.values())
+        self.gathered = gathered = gather_evidence(sources, paths, names, columns)
+        self._says_nothing = not any(gathered.evidence.values())
         # A column that is there, but blank, is no sign of a wrong file.
-        wrong_columns = found.ignored_columns or not found.fields & {"captions", *_TAG_FIELDS}
+        others = gathered.ignored_columns
+        wrong_columns = others or not gathered.fields & {"captions", *_TAG_FIELDS}
         if sources and self._says_nothing and wrong_columns:
-            others = found.ignored_columns
             ignored = f" Its other columns are {others}." if others else ""
             raise InputError(
-                f"{', '.join(sources)} has no caption or tag for any of the images.{ignored} "
-                "--caption-column and --tags-column name yours."
+                f"{self._sources} has no caption or tag for any of the images.{ignored} "
+                "`columns['captions']` and `columns['tags']` name yours."
             )
-        tagged = any(given.has_present_tags for given in (for_all, *found.evidence.values()))
-        if exhaustive and not tagged and not found.fields & _TAG_FIELDS:
-            raise InputError("--exhaustive needs tags. Without any, it would rule out every class.")
+        tagged = any(given.has_present_tags for given in (for_all, *gathered.evidence.values()))
+        if exhaustive and not tagged and not gathered.fields & _TAG_FIELDS:
+            raise InputError("`exhaustive` needs tags. Without any, it would rule out every class.")
 
     @property
     def without_row(self) -> list[str]:
-        found = self.gathered.evidence
-        return [one.name for i, one in enumerate(self.images) if self._sources and i not in found]
+        """The names of the images that no evidence file has a row for."""
+        rows = self.gathered.evidence
+        return [name for i, (_, name) in enumerate(self.images) if self._sources and i not in rows]
 
-    def jobs(self, classes: ClassNames, *, reads_any_caption: bool) -> tuple[list[Job], WordFilter]:
-        """
+    @property
+    def unmatched_rows(self) -> list[str]:
+        """The rows that name no image, each with its place in its file."""
+        return [f"{row.file_name} ({row.place})" for row in self.gathered.unmatched]
+
+    def jobs(self, classes: ClassNames, *, reads_any_caption: bool) -> list[Job]:
+        """Each image's evidence, without the files' words that name no class.
+
         Args:
-            reads_any_caption: whether the model has a use for one that names no class.
+            reads_any_caption: whether the model has a use for a caption that names no class.
         """
         classes.resolve(self._for_all)
-        words, jobs, useful = WordFilter(classes), [], self._says_nothing
+        self.words, jobs, useful = WordFilter(classes), [], self._says_nothing
         for index, image in enumerate(self.images):
             given = self.gathered.evidence.get(index, Evidence())
-            own, skipped = words(given, self.gathered.places.get(index, []))
+            known, skipped = self.words(given, self.gathered.places.get(index, []))
             useful = (
                 useful
-                or bool(replace(own, captions=[]))
-                or any(reads_any_caption or find_mentions(one, classes) for one in own.captions)
+                or bool(replace(known, captions=[]))
+                or any(reads_any_caption or find_mentions(text, classes) for text in known.captions)
             )
-            evidence = self._named(image, own.merge, self._for_all)
+            with _naming(image):
+                evidence = known.merge(self._for_all)
             complete = not skipped and index not in self.gathered.partial
             if self._exhaustive and complete and evidence.has_present_tags:
                 evidence = replace(evidence, tags_exhaustive=True)
-            jobs.append(Job(image, evidence, skipped))
+            jobs.append(Job(image, evidence, skipped, self.options))
         if not useful:
-            summary = f" {words.summary()}" if words.skipped else ""
+            summary = f" {self.words.summary()}" if self.words.skipped else ""
             raise InputError(
-                f"Nothing in {', '.join(self._sources)} names one of the model's {len(classes)} "
-                f"classes ({', '.join(classes.names[:5])}...).{summary}"
+                f"Nothing in {self._sources} names one of the model's {len(classes)} classes "
+                f"({', '.join(classes.names[:5])}...).{summary}"
             )
-        return jobs, words
+        return jobs
 
-    def check(self, jobs: Sequence[Job], check: Callable[[Evidence], object]) -> None:
-        for job in jobs:
-            self._named(job.image, check, job.evidence)
-
-    def notes(self, words: WordFilter) -> list[str]:
-        """What the user should know of how the files were read."""
-        rows = [f"{row.file_name} ({row.place})" for row in self.gathered.unmatched]
-        listed = (("row(s) name no image", rows), ("image(s) have no row", self.without_row))
+    def notes(self, inputs: Sequence[Path]) -> list[str]:
+        """What the user should know of how the files were read, or of unused ones in `inputs`."""
+        if not self._sources and not self._for_all:
+            unused = [str(folder) for folder in inputs if folder.is_dir() and hub_files(folder)]
+            if any(text_files(self.images[0].path)):
+                unused.append("txt")
+            return [f"There seems to be evidence. To use it: `evidence` {name}" for name in unused]
+        listed = {
+            "row(s) name no image": self.unmatched_rows,
+            "image(s) have no row": self.without_row,
+        }
         notes = [
             f"{len(names)} {text}, such as {', '.join(names[:_EXAMPLES])}."
-            for text, names in listed
+            for text, names in listed.items()
             if names
         ]
         if self._sources and self._says_nothing:
-            notes.append(f"{', '.join(self._sources)} has no caption or tag for any of the images.")
-        return notes + self.gathered.notes() + ([words.summary()] if words.skipped else [])
+            notes.append(f"{self._sources} has no caption or tag for any of the images.")
+        return (
+            notes + self.gathered.notes() + ([self.words.summary()] if self.words.skipped else [])
+        )
 
-    @staticmethod
-    def _named(image: ImageFile, call: Callable[[Evidence], Any], evidence: Evidence) -> Any:
-        try:
-            return call(evidence)
-        except InputError as error:
-            raise InputError(f"{image.name}: {error}") from None
+
+@contextmanager
+def _naming(image: ImageFile) -> Iterator[None]:
+    """Start the message of any `InputError` with the image's name."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{image.name}: {error}") from None

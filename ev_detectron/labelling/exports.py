@@ -1,73 +1,93 @@
 """The files for the next tool: a COCO data set, and a YOLO one."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
 import pycocotools.mask as mask_util
 
-from ..errors import require
-from ..outputs.polygons import outlines
+from ..errors import InputError
+from .collection import Collection
 from .failures import failure_of
 from .setups import Setup
 from .store import SUMMARY, Record, Store
-from .yolo import YOLO_CONFIG, YoloExport
+from .yolo import YOLO_CONFIG, Annotation, YoloExport, with_polygons
 
 PREDICTIONS_VERSION = 1
 PREDICTIONS = "predictions.json"
 
-Annotation = dict[str, Any]
+# Further files of every export, by name. `review` adds the report. Each is made from the images'
+# results, the collection, the failures by image name, and the method.
+PAGES: dict[str, Callable[[Iterable[dict[str, Any]], Collection, dict[str, str], str], bytes]] = {}
+
+
+@dataclass
+class Export:
+    """What an export wrote.
+
+    Attributes:
+        images: the names of the images that it lists, in order.
+        conditioning: how many of them have each "conditioning" status.
+        failed: by name, why an image lacks its polygons or is left out of `yolo/`.
+        notes: what else the user should know.
+    """
+
+    images: list[str]
+    conditioning: Counter[str] = field(default_factory=Counter)
+    failed: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 class ExportOptions(NamedTuple):
+    """The arguments of `LabellingProject.export`."""
+
     min_score: float | None = None
     polygons: bool = False
     yolo: bool = False
 
     def check(self, setup: Setup) -> None:
-        demand = "need a model that predicts objects or a label map"
-        met = setup.has_labels or self == ExportOptions()
-        require("--min-score, --polygons and --yolo ", {demand: met})
+        """Raise `InputError` unless they suit the results of `setup`."""
+        if not 0 <= (self.min_score or 0) <= 1:
+            raise InputError(f"`min_score` must be from 0 to 1, not {self.min_score}.")
+        if not setup.has_labels and self != ExportOptions():
+            raise InputError(
+                "`min_score`, `polygons` and `yolo` need a model that predicts objects or a label "
+                "map."
+            )
 
 
-class Exports:
+class Exporter:
     """Drafts the exports of the images `names`. A `yolo/` that is there is always one of them.
 
     Attributes:
-        failed: by name, why an image lacks its outlines or is left out of `yolo/`.
-        notes: what else the user should know.
+        drafted, kept, summary: the files, kept files and content for the summary's commit.
     """
 
     def __init__(
         self, store: Store, setup: Setup, names: Sequence[str], options: ExportOptions
     ) -> None:
         options.check(setup)
-        self._store, self._setup, self._options, self._names = store, setup, options, names
-        self.failed: dict[str, str] = {}
-        self.notes: list[str] = []
+        self._store, self._setup, self._options = store, setup, options
+        self._export = Export(list(names))
+        self.drafted = [PREDICTIONS]
+        self.kept: dict[str, str] = {}
+        self.summary: dict[str, Any] = {"images": list(names)}
         self._yolo, self._yolo_min_score = None, options.min_score
-        self._earlier = (store.content(SUMMARY) or {}).get("yolo", {})
-        there = YOLO_CONFIG in store.files(SUMMARY) and (store.folder / "yolo").is_dir()
-        if options.yolo or (there and setup.has_labels):
-            self._yolo = YoloExport(store, setup, names, self._earlier.get("images", {}))
+        earlier = (store.content(SUMMARY) or {}).get("yolo", {})
+        has_yolo = YOLO_CONFIG in store.files(SUMMARY) and (store.folder / "yolo").is_dir()
+        if options.yolo or (has_yolo and setup.has_labels):
+            self._yolo = YoloExport(store, setup, names, earlier.get("images", {}))
             if not options.yolo and options.min_score is None:
-                self._yolo_min_score = self._earlier_min_score()
-
-    def _earlier_min_score(self) -> float | None:
-        if self._earlier or not (path := self._store.folder / PREDICTIONS).is_file():
-            return self._earlier.get("min_score")
-        # Release 0.1.0 noted it only there.
-        self._store.check_free([PREDICTIONS], self._store.files(SUMMARY))
-        with path.open("rb") as file:
-            return json.loads(file.readline().rstrip(b",\r\n") + b"}")["info"]["min_score"]
+                self._yolo_min_score = earlier["min_score"] if earlier else _released_score(store)
 
     @property
     def files(self) -> list[str]:
-        """Those that `write` may write anew."""
+        """The files that `draft` may write anew."""
         return [PREDICTIONS, *(self._yolo.files if self._yolo else [])]
 
-    def write(self, records: Mapping[str, Record], results: Iterable[dict[str, Any]]) -> None:
+    def draft(self, records: Mapping[str, Record], results: Iterable[dict[str, Any]]) -> Export:
         """Stream the images' results into scratch files."""
         images: list[dict[str, Any]] = []
         count, setup = 0, self._setup
@@ -75,9 +95,9 @@ class Exports:
         info |= {"method": setup.method, "min_score": self._options.min_score}
         with self._store.scratch_file(SUMMARY, PREDICTIONS).open("w") as file:
             file.write(f'{{"info": {json.dumps(info)},\n"annotations": [')
-            for record, content in zip(records.values(), results, strict=True):
-                images.append({"id": len(images) + 1, **content["image"]})
-                for annotation in self._export(record, content):
+            for record, result in zip(records.values(), results, strict=True):
+                images.append({"id": len(images) + 1, **result["image"]})
+                for annotation in self._add_image(record, result):
                     count += 1
                     annotation = {"id": count, **annotation, "image_id": len(images)}
                     file.write(("\n" if count == 1 else ",\n") + json.dumps(annotation))
@@ -86,46 +106,37 @@ class Exports:
             # Given categories, pycocotools wants one in every annotation.
             listed = "" if setup.task == "caption" else f'"categories": {categories},\n'
             file.write(f'],\n{listed}"images": {json.dumps(images)}}}\n')
+        self._export.conditioning.update(image["conditioning"] for image in images)
         if self._yolo:
-            self.notes += self._yolo.finish()
+            self._export.notes += self._yolo.finish()
+            self.drafted, self.kept = [PREDICTIONS, *self._yolo.drafted], self._yolo.kept
+            self.summary["yolo"] = {"min_score": self._yolo_min_score, "images": self._yolo.images}
+        return self._export
 
-    def commit(self, further_files: Sequence[str], drops: Iterable[str]) -> None:
-        """Replace the summary with what `write` has drafted, and with `further_files`."""
-        files, kept = [*further_files, PREDICTIONS], {}
-        content: dict[str, Any] = {"images": list(self._names)}
-        if self._yolo:
-            files, kept = [*files, *self._yolo.written], self._yolo.kept
-            content["yolo"] = {"min_score": self._yolo_min_score, "images": self._yolo.images}
-        self._store.commit(SUMMARY, files, content, kept=kept, drops=drops)
-
-    def _export(self, record: Record, content: dict[str, Any]) -> list[Annotation]:
+    def _add_image(self, record: Record, result: dict[str, Any]) -> list[Annotation]:
         """One image's COCO annotations. Adds it to the YOLO data set too."""
-        options, everything = self._options, content["annotations"]
-        annotations = [_with_area(found) for found in _scoring(everything, options.min_score)]
+        options, stored = self._options, result["annotations"]
+        annotations = exported_annotations(stored, ExportOptions(options.min_score))
         try:
-            outlined = _outlined(annotations) if options.polygons else []
             if options.polygons:
-                annotations = [
-                    {**found, "segmentation": [ring.ravel().tolist() for ring in rings]}
-                    if rings
-                    else found
-                    # An empty mask has no polygon.
-                    for found, rings in outlined
-                    if rings or "segmentation" not in found
-                ]
-            if self._yolo:
-                if not options.polygons or self._yolo_min_score != options.min_score:
-                    outlined = _outlined(_scoring(everything, self._yolo_min_score))
-                self._yolo.add(record, content["image"], outlined)
+                annotations = with_polygons(annotations)
+            if self._yolo and self._yolo_min_score == options.min_score:
+                self._yolo.add(record, result["image"], annotations)
+            elif self._yolo:
+                for_yolo = exported_annotations(stored, ExportOptions(self._yolo_min_score))
+                self._yolo.add(record, result["image"], for_yolo)
         except Exception as error:
             reason = failure_of(record["name"], error)
             outcome = "It is left out of yolo/." if self._yolo else "Its masks stay RLE."
-            self.failed[record["name"]] = f"{reason} {outcome}"
+            self._export.failed[record["name"]] = f"{reason} {outcome}"
         return annotations
 
 
-def _scoring(annotations: list[Annotation], least: float | None) -> list[Annotation]:
-    return [found for found in annotations if found.get("score", 1) >= (least or 0)]
+def exported_annotations(stored: list[Annotation], options: ExportOptions) -> list[Annotation]:
+    """An image's stored annotations as `predictions.json` has them, but for their ids."""
+    min_score = options.min_score or 0
+    annotations = [_with_area(found) for found in stored if found.get("score", 1) >= min_score]
+    return with_polygons(annotations) if options.polygons else annotations
 
 
 def _with_area(annotation: Annotation) -> Annotation:
@@ -136,8 +147,10 @@ def _with_area(annotation: Annotation) -> Annotation:
     return {**annotation, "area": area, "iscrowd": 0}
 
 
-def _outlined(annotations: list[Annotation]) -> list[tuple[Annotation, list[np.ndarray]]]:
-    return [
-        (found, outlines(found["segmentation"]) if "segmentation" in found else [])
-        for found in annotations
-    ]
+def _released_score(store: Store) -> float | None:
+    """The minimum score of the last export. Release 0.1.0 kept it only in `predictions.json`."""
+    if not (path := store.folder / PREDICTIONS).is_file():
+        return None
+    store.check_free([PREDICTIONS], store.files(SUMMARY))
+    with path.open("rb") as file:
+        return json.loads(file.readline().rstrip(b",\r\n") + b"}")["info"]["min_score"]

@@ -1,4 +1,4 @@
-"""The errors that cost one image, and not the run."""
+"""The errors that fail one image, after which the run goes on."""
 
 from pathlib import Path
 
@@ -18,6 +18,7 @@ _OUT_OF_MEMORY = (
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether `error` says that the host or the GPU has run out of memory."""
     if isinstance(error, InputError):
         # Its message holds the user's file names. Reading an image wraps every other error in one.
         return is_out_of_memory(error.__context__)

@@ -1,4 +1,4 @@
-"""Finding the images of a command's inputs."""
+"""Finding the images of a run's inputs."""
 
 import os
 from collections import Counter
@@ -16,12 +16,16 @@ _OTHER_PHOTOS = (".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw
 
 
 class ImageFile(NamedTuple):
+    """An image's absolute path, and its name in the results."""
+
     path: Path
     name: str
 
 
 def find_images(inputs: Sequence[Path], output_dir: Path) -> tuple[list[ImageFile], list[str]]:
     """The images in `inputs`, each named relative to its input folder, and notes on the rest."""
+    if output_dir.exists() and not output_dir.is_dir():
+        raise InputError(f"`output` {output_dir} is a file, not a folder.")
     found: dict[Path, str] = {}
     others: Counter[str] = Counter()
     notes = []
@@ -30,7 +34,7 @@ def find_images(inputs: Sequence[Path], output_dir: Path) -> tuple[list[ImageFil
         if not source.exists():
             raise InputError(f"{given} does not exist.")
         if source.resolve().is_relative_to((output_dir / "pictures").resolve()):
-            raise InputError(f"{given} is where the pictures go. Choose another --output.")
+            raise InputError(f"{given} is where the pictures go. Choose another `output`.")
         if not source.is_dir():
             found.setdefault(source, source.name)
         for path in sorted(_walk(source, set())) if source.is_dir() else []:
@@ -52,20 +56,20 @@ def find_images(inputs: Sequence[Path], output_dir: Path) -> tuple[list[ImageFil
     return [ImageFile(path, name) for path, name in found.items()], notes
 
 
-def _walk(folder: Path, above: set[Path], results: frozenset[Path] = frozenset()) -> list[Path]:
+def _walk(folder: Path, ancestors: set[Path], results: frozenset[Path] = frozenset()) -> list[Path]:
     """The files under `folder`, but for hidden ones and the results of any run.
 
-    A folder that may not be read stands for itself.
+    An unreadable folder is returned in place of its files.
     """
-    if folder.resolve() in above:
+    if folder.resolve() in ancestors:
         return []
     if not os.access(folder, os.R_OK | os.X_OK):
         return [folder]
-    above, results = above | {folder.resolve()}, results | written_files(folder)
+    ancestors, results = ancestors | {folder.resolve()}, results | written_files(folder)
     files = []
     for path in folder.iterdir():
         if not path.name.startswith(".") and path not in results:
-            files += _walk(path, above, results) if path.is_dir() else [path]
+            files += _walk(path, ancestors, results) if path.is_dir() else [path]
     return files
 
 

@@ -13,36 +13,40 @@ from .map_folder import map_files, save_map
 from .photos import Photo
 from .store import Store, within_limit
 
+PICTURES = "pictures"
+
 
 class Labeller:
+    """Predicts one image at a time, and names its files so that none of `names` collide."""
+
     def __init__(
         self, predictor: EvidencePredictor, store: Store, names: Sequence[str], *, pictures: bool
     ) -> None:
-        self._predictor, self._store, self.pictures = predictor, store, pictures
+        self._predictor, self._store, self._draws = predictor, store, pictures
         model = predictor.model
-        self.presenter = task_of(model).presenter(model.classes, model.domains)
-        self._maps = {one: map_files(one, names) for one in self.presenter.map_names}
+        self._presenter = task_of(model).presenter(model.classes, model.domains)
+        self._maps = {kind: map_files(kind, names) for kind in self._presenter.map_names}
         self._has_energy = bool(energy_paths(predictor.cfg)) and CALIBRATION_KEY in model.provenance
-        self._pictures = {name: f"pictures/{within_limit(name)}.jpg" for name in names}
+        self._pictures = {name: f"{PICTURES}/{within_limit(name)}.jpg" for name in names}
         # A suffix stays, so that a.jpg and a.png get a picture each, but .jpg need not be doubled.
         self._pictures |= {
-            name: f"pictures/{name}"
+            name: f"{PICTURES}/{name}"
             for name in names
             if name.endswith(".jpg") and name.removesuffix(".jpg") not in self._pictures
         }
 
     def files(self, name: str) -> list[str]:
-        """Those that `label` writes into the output folder."""
+        """The files that `label` writes into the output folder."""
         maps = [files[name] for files in self._maps.values()]
-        return [*maps, self._pictures[name]] if self.pictures else maps
+        return [*maps, self._pictures[name]] if self._draws else maps
 
     def label(self, job: Job, photo: Photo, encoded: Activations) -> dict[str, Any]:
         """Write the image's scratch files. Returns its record's content."""
-        conditioned, presenter, name = self._predictor.conditioned, self.presenter, job.image.name
+        conditioned, presenter, name = self._predictor.conditioned, self._presenter, job.image.name
         evidence = conditioned.resolve(job.evidence)
         after = before = conditioned.predict(encoded, evidence, presenter.output)
         if after["conditioning"] == "conditioned":
-            output = presenter.output if self.pictures else presenter.quick_output
+            output = presenter.output if self._draws else presenter.quick_output
             before = conditioned.predict(encoded, None, output)
 
         entry = {"file_name": name, "height": photo.height, "width": photo.width}
@@ -52,15 +56,15 @@ class Labeller:
             save_map(encoded_map, self._store.scratch_file(name, file))
         entry |= {"conditioning": after["conditioning"], "readings": after["readings"]}
         changes = presenter.changes(before, after) if before is not after else []
-        review: dict[str, Any] = {"changes": [one._asdict() for one in changes]}
-        review |= {"evidence": job.lines, "skipped": job.skipped}
+        review: dict[str, Any] = {"changes": [change._asdict() for change in changes]}
+        review |= job.description
         review["found"] = self._confident_classes(annotations)
         if doubt := self._predictor.doubt(encoded, evidence):
             entry["doubt"] = round(doubt.score, 4)
-            review["disputed"] = [one._asdict() for one in doubt.disputed]
+            review["disputed"] = [claim._asdict() for claim in doubt.disputed]
         if self._has_energy:
             entry["energy"] = round(self._predictor.energy(encoded)["energy"], 4)
-        if self.pictures:
+        if self._draws:
             panels = presenter.panels(
                 photo.preview, before, after, ", ".join(job.lines) or "no evidence"
             )
@@ -76,6 +80,6 @@ class Labeller:
     def _confident_classes(self, annotations: list[dict[str, Any]]) -> list[str]:
         model = self._predictor.model
         names = dict(zip(model.classes.category_ids, model.classes.names, strict=True))
-        least = self.presenter.confident_score
-        scored = (one for one in annotations if one.get("score", -1) > least)
-        return sorted({names[one["category_id"]] for one in scored})
+        min_score = self._presenter.confident_score
+        confident = (found for found in annotations if found.get("score", -1) > min_score)
+        return sorted({names[found["category_id"]] for found in confident})

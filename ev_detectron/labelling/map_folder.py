@@ -15,6 +15,7 @@ _VERSION_KEY, MAP_VERSION = "ev_detectron_format_version", 1
 
 
 def is_own_map(path: Path) -> bool:
+    """Whether `save_map` wrote this file."""
     try:
         with Image.open(path) as image:
             return _VERSION_KEY in image.info
@@ -38,6 +39,7 @@ def map_files(folder: str, image_names: Sequence[str]) -> dict[str, str]:
 
 
 def save_map(image: Image.Image, path: Path) -> None:
+    """Write a PNG with the format version in a text chunk."""
     text = PngInfo()
     text.add_text(_VERSION_KEY, str(MAP_VERSION))
     image.save(path, format="PNG", pnginfo=text)

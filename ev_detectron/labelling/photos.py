@@ -19,16 +19,17 @@ from .image_files import ImageFile
 from .sources import photo_digest
 
 _MOST_READERS = 4
-# A larger photo is read only when its turn comes, as it takes gigabytes beside the last one's maps.
+# A larger photo is not read ahead: with the previous one's maps, it would take gigabytes.
 _MOST_PIXELS_AHEAD = 50_000_000
 
 
 class Photo(NamedTuple):
-    """
+    """An image file that has been read.
+
     Attributes:
         digest: of the file's bytes.
-        height, width: those of the upright image.
-        preview: a small RGB copy to draw on, which is empty unless it was asked for.
+        height, width: those of the upright image, in pixels.
+        preview: a small (h, w, 3) RGB copy to draw on, which is empty unless it was asked for.
         inputs: the dict that the model takes.
     """
 
@@ -64,8 +65,8 @@ def process_photos(
             elif photo:
                 yield photo
 
-    def fits(batch: deque[Photo]) -> bool:
-        """Take photos off `batch` as they are done. Returning frees a failed one's tensors."""
+    def try_batch(batch: deque[Photo]) -> bool:
+        """Take photos off `batch` as they are done. Returns False if memory ran out."""
         try:
             for _, encoded in conditioned.encode_all([photo.inputs for photo in batch]):
                 process(batch[0], encoded)
@@ -73,13 +74,14 @@ def process_photos(
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
+        # Returning, unlike raising, frees the failed photo's tensors.
         return not batch
 
     photos = readable()
     while batch := deque(islice(photos, conditioned.batch_size)):
-        if len(batch) == 1 or not fits(batch):
+        if len(batch) == 1 or not try_batch(batch):
             for photo in batch:
-                if not fits(deque([photo])):
+                if not try_batch(deque([photo])):
                     on_error(photo.file.name, failure_of(photo.file.path, MemoryError()))
 
 
@@ -91,7 +93,7 @@ def _read(
     An exception would keep the photo's pixels alive in its traceback.
     """
     try:
-        # First, so that a file that changes meanwhile is done again by the next run.
+        # Hash before reading, so that a file that changes meanwhile is done again by the next run.
         digest = photo_digest(file.path)
         if ahead and _is_large(file):
             return None

@@ -1,217 +1,231 @@
 """What a run has to do, and what of earlier runs stays. Nothing here removes a result."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from detectron2.utils import comm
 
 from ..data.files.images import open_image
 from ..errors import InputError
-from ..inference import EvidencePredictor
-from .collection import Job
+from .collection import SET_EVIDENCE, Job
 from .failures import failure_of
-from .migration.records import cards_of, is_result_of, released_setup
+from .migration.records import cards_of, is_result_of
 from .setups import Setup
-from .sources import new_names, photo_digest, photo_digests, require_same_photos, require_successors
+from .sources import (
+    current_names,
+    photo_digest,
+    photo_digests,
+    require_same_photos,
+    require_successors,
+)
 from .store import SETUP, Record, Store, digest
 
-
-class RunOptions(NamedTuple):
-    """
-    Attributes:
-        overwrite: predict every image again, even with another setup or without its evidence.
-        drop_missing: delete the results of the images that the run was not given.
-        export_only: predict nothing, and take the stored results whatever made them.
-        evidence_flags: where the evidence came from, so that a forgotten source is noticed.
-    """
-
-    pictures: bool = True
-    overwrite: bool = False
-    drop_missing: bool = False
-    export_only: bool = False
-    evidence_flags: Sequence[str] = ()
+_EXPORT_AS_IS = "export them as they are with `export()`"
 
 
 @dataclass
 class Plan:
-    """
+    """The state of a run's images, by name.
+
     Attributes:
-        setup: that of the folder's results after the run.
-        earlier: the records from before it.
-        replaces_setup: whether new results are held until each of `earlier` has its successor.
         pending: the images to predict.
-        done: those whose result stands.
-        failed: by name, why an image has no new result.
+        done: the images whose result is up to date.
+        failed: why an image has no new result. It keeps any earlier one.
+        notes: what else the user should know.
+        holds: whether the new results are of another model, setting or version. They then wait
+            until the export replaces all the earlier ones.
     """
 
-    setup: Setup
-    earlier: dict[str, Record]
-    replaces_setup: bool = False
     pending: list[str] = field(default_factory=list)
     done: set[str] = field(default_factory=set)
     failed: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    holds: bool = False
 
-
-def record_fields(job: Job, photo: str, options: RunOptions) -> dict[str, Any]:
-    """What a record says of its image. `photo` is the file's digest."""
-    fields = {"path": str(job.image.path), "photo": photo, "evidence": job.evidence.to_dict()}
-    return {**fields, "evidence_flags": sorted(options.evidence_flags)}
+    @property
+    def share(self) -> list[str]:
+        """The pending images that this process predicts."""
+        return self.pending[comm.get_rank() :: comm.get_world_size()]
 
 
 class Planner:
-    """Compares a command with a locked folder."""
+    """Compares `jobs` with the `earlier` records of a locked store, both by image name.
+
+    Args:
+        picture_folder: where the images' pictures go.
+        pictures: whether a result is incomplete without one.
+    """
 
     def __init__(
-        self, predictor: EvidencePredictor, jobs: Sequence[Job], store: Store, options: RunOptions
+        self,
+        store: Store,
+        jobs: Mapping[str, Job],
+        earlier: dict[str, Record],
+        picture_folder: str,
+        *,
+        pictures: bool,
     ) -> None:
-        self._predictor, self._store, self._options = predictor, store, options
-        self._jobs = {job.image.name: job for job in jobs}
-        self._images, self._earlier = [job.image for job in jobs], store.images()
-        self._new_names = new_names(self._images, self._earlier)
+        self._store, self._jobs, self._earlier = store, jobs, earlier
+        self._picture_prefix, self._pictures = f"{picture_folder}/", pictures
+        self._images = [job.image for job in jobs.values()]
+        self._current_names = current_names(self._images, earlier)
+        self._outdated_fields: dict[str, dict[str, Any]] = {}
+        self.plan = Plan()
 
-    def plan(self, setup: Setup) -> Plan:
-        """Raises `InputError` if the run would lose or mix results."""
-        store, options, earlier = self._store, self._options, self._earlier
-        stored = self._stored_setup(setup)
-        alike = stored.digest == setup.digest
-        if options.export_only:
-            if not earlier:
-                raise InputError(f"{store.folder} holds no results. Leave out --export-only.")
-            if not stored.task:
-                raise InputError(
-                    f"{store.folder} does not name its classes. Give the model, method and "
-                    "settings that made it."
+    def decide(
+        self, setup: Setup, stored: Setup | None, *, overwrite: bool, drop_missing: bool
+    ) -> None:
+        """Fill in `plan`. Raises `InputError` if the run would lose or mix results.
+
+        Args:
+            setup: the run's.
+            stored: that of the earlier results. If it is unknown, they are all replaced.
+        """
+        plan, folder, records = self.plan, self._store.folder, self._earlier
+        same_setup = stored is not None and stored.digest == setup.digest
+        missing = sorted(records.keys() - self._current_names.keys())
+        if stored is None or overwrite:
+            overwrite, self._setup, records = True, setup, {}
+            if not same_setup:
+                plan.holds, self._store = True, self._store.holding(setup.digest)
+                # What an interrupted run holds for the new setup is not done again.
+                records = self._store.images()
+                require_successors(
+                    folder, [n for n in missing if not (drop_missing or n in records)]
                 )
-            return Plan(stored, earlier, notes=[f"Exporting the results of {stored}."])
-
-        plan = Plan(setup if options.overwrite else stored, earlier)
-        missing = sorted(earlier.keys() - self._new_names.keys())
-        if options.overwrite and not alike:
-            plan.replaces_setup = True
-            store.hold(setup.digest)
-            unreplaced = sorted(set(missing) - store.images().keys())
-            require_successors(store.folder, [] if options.drop_missing else unreplaced)
-        elif conflict := setup.conflict(plan.setup):
+        elif conflict := setup.conflict(stored):
             raise InputError(
-                f"{store.folder} holds results of another model, method or setting: {conflict}. "
-                "Choose another --output, replace them with --overwrite, or export them as they "
-                "are with --export-only."
+                f"{folder} holds results of another model, method or setting: {conflict}. Choose "
+                f"another `output`, replace them with `overwrite=True`, or {_EXPORT_AS_IS}."
             )
-        if missing and not options.drop_missing:
+        else:
+            self._setup = replace(stored, aliases=setup.aliases)
+        if missing and not drop_missing:
             plan.notes.append(
                 f"{len(missing)} earlier image(s) are not among the inputs, such as {missing[0]}. "
-                "Their results stay. --drop-missing deletes them."
+                "Their results stay. `drop_missing=True` deletes them."
             )
 
-        # What an interrupted run holds for the new setup is not done again.
-        records = store.images() if plan.replaces_setup else {} if options.overwrite else earlier
         digests, plan.failed = photo_digests(i for i in self._images if i.name in records)
-        if not options.overwrite:
-            require_same_photos(store.folder, self._images, earlier, digests)
-            self._require_evidence(plan.failed)
-        plan.done = self._unchanged(records, digests, plan.failed)
-        incomplete = {name for name in plan.done if not self._is_whole(records[name])}
-        if alike or options.overwrite:
+        if not overwrite:
+            require_same_photos(folder, self._images, records, digests)
+            self._require_evidence()
+        may_predict = same_setup or overwrite
+        for name, photo_hash in digests.items():
+            self._compare(records[name], photo_hash, by_reading=may_predict)
+        incomplete = {name for name in plan.done if not self._has_its_files(records[name])}
+        if may_predict:
             plan.done -= incomplete
-            plan.pending = [n for n in self._jobs if n not in plan.done and n not in plan.failed]
+        elif incomplete:
+            plan.notes.append(f"{len(incomplete)} lack a picture or map. `overwrite=True` adds it.")
+        plan.pending = [n for n in self._jobs if n not in plan.done and n not in plan.failed]
+        if not may_predict:
+            self._require_finished(setup)
+        if plan.done:
+            plan.notes.append(f"{len(plan.done)} of {len(self._jobs)} images are done already.")
+
+    def prepare_store(self) -> Plan:
+        """Record the setup, and where the finished images' photos and evidence are now."""
+        store, setup = self._store, asdict(self._setup)
+        if store.content(SETUP) != setup:
+            store.commit(SETUP, content=setup)
+        for name in (
+            [] if self.plan.holds else sorted(self.plan.done & self._outdated_fields.keys())
+        ):
+            content = store.content(name)
+            if "review" in content:
+                content["review"] |= self._jobs[name].description
+            store.commit(name, (), content, kept=store.files(name), **self._outdated_fields[name])
+        return self.plan
+
+    def _compare(self, record: Record, photo_hash: str, *, by_reading: bool) -> None:
+        """Count the image as done if its photo and evidence are those of its record.
+
+        Args:
+            by_reading: the evidence must also be read as before. Another version may read it
+                otherwise, and its results must still export.
+        """
+        job = self._jobs[name := record["name"]]
+        fields = job.fields(photo_hash)
+        if not by_reading:
+            fields["reading"] = record.get("reading")
+        changed = {key for key in fields if digest(fields[key]) != digest(record.get(key))}
+        if changed:
+            self._outdated_fields[name] = fields
+        if record["format_version"] > 1:
+            same = not changed & {"photo", "evidence", "reading"}
         else:
-            self._require_finished(plan, setup)
-            plan.notes.append(f"Exporting the results of {stored}.")
-            if incomplete:
-                plan.notes.append(f"{len(incomplete)} lack a picture or map. --overwrite adds it.")
+            try:
+                content, card = self._store.content(name), self._released_cards.get(name, {})
+                same = is_result_of(job, record, content, card, self._store.folder)
+            except Exception as error:
+                self.plan.failed[name], same = failure_of(job.image.path, error), False
+        if same:
+            self.plan.done.add(name)
 
-        if plan.replaces_setup or not earlier or store.content(SETUP) is None:
-            store.commit(SETUP, content=asdict(plan.setup))
-        for name in () if plan.replaces_setup else sorted(plan.done):
-            self._refresh(records[name], digests[name])
-        return plan
+    @cached_property
+    def _released_cards(self) -> dict[str, dict[str, Any]]:
+        return cards_of(self._store.folder)
 
-    def _stored_setup(self, setup: Setup) -> Setup:
-        if not self._earlier:
-            return setup
-        if content := self._store.content(SETUP):
-            return Setup(**content)
-        found = next(iter(self._earlier.values())).get("setup", "")
-        return released_setup(found, self._predictor, setup, self._store)
-
-    def _unchanged(
-        self, records: Mapping[str, Record], digests: Mapping[str, str], failed: dict[str, str]
-    ) -> set[str]:
-        """The images whose photo and evidence are those of their record. Adds to `failed`."""
-        store, unchanged = self._store, set()
-        released = any(record["format_version"] == 1 for record in records.values())
-        cards = cards_of(store.folder) if released else {}
-        for name, photo in digests.items():
-            job, record = self._jobs[name], records[name]
-            if record["format_version"] > 1:
-                same_evidence = digest(record["evidence"]) == digest(job.evidence.to_dict())
-                same = same_evidence and record["photo"] == photo
-            else:
-                try:
-                    content, card = store.content(name), cards.get(name, {})
-                    same = is_result_of(job, record, content, card, store.folder)
-                except Exception as error:
-                    failed[name], same = failure_of(job.image.path, error), False
-            if same:
-                unchanged.add(name)
-        return unchanged
-
-    def _is_whole(self, record: Record) -> bool:
-        files = record["files"]
-        if self._options.pictures and not any(file.startswith("pictures/") for file in files):
+    def _has_its_files(self, record: Record) -> bool:
+        maps = [file for file in record["files"] if not file.startswith(self._picture_prefix)]
+        if self._pictures and len(maps) == len(record["files"]):
             return False
-        wanted = (f for f in files if self._options.pictures or not f.startswith("pictures/"))
+        wanted = record["files"] if self._pictures else maps
         return all(self._store.has(record["name"], file) for file in wanted)
 
-    def _require_evidence(self, failed: Mapping[str, str]) -> None:
-        """Refuse to drop all earlier evidence, or what came by a flag that is now left out."""
-        flags, informed = Counter(self._options.evidence_flags), []
+    def _require_evidence(self) -> None:
+        """Refuse to drop all earlier evidence, or what came by an option that is now left out."""
+        had_evidence: list[Job] = []
         forgotten: set[str] = set()
-        for old, new in self._new_names.items():
-            record, evidence = self._earlier[old], self._jobs[new].evidence.to_dict()
-            if new in failed:
+        for old, new in self._current_names.items():
+            record, job = self._earlier[old], self._jobs[new]
+            if new in self.plan.failed or SET_EVIDENCE in job.options:
                 continue
             if record["format_version"] == 1:
                 if self._store.content(old)["image"]["conditioning"] != "no_evidence":
-                    informed.append(new)
+                    had_evidence.append(job)
+            elif SET_EVIDENCE in record["evidence_options"]:
+                # A correction may also have taken a wrong tag away.
+                if digest(record["evidence"]) != digest(job.evidence.to_dict()):
+                    raise InputError(
+                        f"The result of {new} in {self._store.folder} rests on corrected evidence. "
+                        f"Give `{SET_EVIDENCE}` as before, undo the correction with "
+                        "`overwrite=True`, or keep the results as they are with `export()`."
+                    )
             elif record["evidence"]:
-                informed.append(new)
-                if _statements(record["evidence"]) - _statements(evidence):
-                    given: list[str] = record["evidence_flags"]
-                    forgotten |= set(Counter(given) - flags)
-        if forgotten or (informed and not any(self._jobs[name].evidence for name in informed)):
-            lacking = " and ".join(sorted(forgotten)) or "--evidence"
+                had_evidence.append(job)
+                if _statements(record["evidence"]) - _statements(job.evidence.to_dict()):
+                    given: Counter[str] = Counter(record["evidence_options"])
+                    forgotten.update(given - Counter(job.options))
+        if forgotten or (had_evidence and not any(job.evidence for job in had_evidence)):
+            options = " and ".join(f"`{option}`" for option in sorted(forgotten or ["evidence"]))
             raise InputError(
-                f"The results in {self._store.folder} rest on evidence that this command lacks. "
-                f"Give {lacking} as before, export them as they are with --export-only, or predict "
-                "without that evidence with --overwrite."
+                f"The results in {self._store.folder} rest on evidence that this run lacks. Give "
+                f"{options} as before, {_EXPORT_AS_IS}, or predict without that evidence with "
+                "`overwrite=True`."
             )
 
-    def _require_finished(self, plan: Plan, setup: Setup) -> None:
+    def _require_finished(self, setup: Setup) -> None:
         """Refuse to predict beside another setup's results. An unreadable image is only named."""
-        for path, name in self._images:
-            if name in plan.done or name in plan.failed:
-                continue
+        for name in self.plan.pending:
+            path = self._jobs[name].image.path
             try:
                 photo_digest(path)
                 open_image(path)
             except Exception as error:
-                plan.failed[name] = failure_of(path, error)
+                self.plan.failed[name] = failure_of(path, error)
                 continue
             state = "or its evidence has changed" if name in self._earlier else "is new"
             raise InputError(
-                f"{name} {state}, and results of {setup} cannot join those of {plan.setup} in "
-                f"{self._store.folder}. Choose another --output, predict all again with "
-                "--overwrite, or export what is there with --export-only."
+                f"{name} {state}, and results of {setup} cannot join those of {self._setup} in "
+                f"{self._store.folder}. Choose another `output`, predict all again with "
+                f"`overwrite=True`, or {_EXPORT_AS_IS}."
             )
-
-    def _refresh(self, record: Record, photo: str) -> None:
-        """Bring a record to today's version, and note where its photo and evidence are now."""
-        job = self._jobs[record["name"]]
-        fields = record_fields(job, photo, self._options)
-        if any(record.get(key) != fields[key] for key in ("path", "evidence_flags")):
-            self._store.amend(job.image.name, self._store.content(job.image.name), **fields)
+        self.plan.pending = []
 
 
 def _statements(evidence: Mapping[str, Any]) -> set[tuple[str, str]]:

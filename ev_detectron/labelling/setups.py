@@ -32,15 +32,16 @@ _WITHOUT_EFFECT = (
     "EVIDENCE.TRAIN.",
     "EVIDENCE.TEST.",
 )
-# Whoever runs out of memory must be able to lower it and go on.
-_BATCH_SIZE = "EVIDENCE.BATCH_SIZE"
+# A user who runs out of memory must be able to lower the batch size and go on. Aliases count
+# through each image's reading. Release 0.1.0 had both in its digest, so `settings_of` keeps them.
+_NOT_IN_SETUP = ("EVIDENCE.BATCH_SIZE", "EVIDENCE.ALIASES.")
 
 
 @dataclass(frozen=True)
 class Setup:
     """Results may share a folder only if their setups have the same `digest`.
 
-    Exporting them again takes less: that the user asks for nothing in `conflict` with them.
+    A rerun with another setup may still export them, unless the two `conflict`.
 
     Attributes:
         version: of this package.
@@ -50,6 +51,7 @@ class Setup:
         device: "cpu", "cuda" or another kind.
         settings: the config by dotted keys, with "auto" resolved for the method and precision.
         chosen: the keys that the user has set apart from the ready model's or the defaults.
+        aliases: each of `EVIDENCE.ALIASES`, in words.
     """
 
     version: str
@@ -62,17 +64,18 @@ class Setup:
     category_ids: list[int]
     settings: dict[str, Any]
     chosen: list[str]
+    aliases: list[str]
 
     @classmethod
     def of(cls, predictor: EvidencePredictor) -> "Setup":
+        """The setup of a predictor's results. Hashes all of its weights."""
         cfg, model, weights = predictor.cfg, predictor.model, hashlib.sha256()
         for _, tensor in sorted(model.state_dict().items()):
             weights.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
         ready = {f"ev://weights/{name}.safetensors": name for name in ready_models()}
         name = ready.get(cfg.MODEL.WEIGHTS)
-        settings = settings_of(cfg)
+        settings = {k: v for k, v in settings_of(cfg).items() if not k.startswith(_NOT_IN_SETUP)}
         usual = settings_of(load_config(model=name)) if name else default_settings()
-        del settings[_BATCH_SIZE]
         chosen = [key for key, value in settings.items() if value != usual.get(key)]
         if PRECISION in chosen and settings[PRECISION] == "auto":
             chosen.remove(PRECISION)
@@ -90,14 +93,17 @@ class Setup:
             category_ids=list(model.classes.category_ids),
             settings=settings,
             chosen=chosen,
+            aliases=sorted(_aliases_in_words(cfg.EVIDENCE.ALIASES)),
         )
 
     @property
     def digest(self) -> str:
-        return digest({**asdict(self), "model": None, "chosen": None})
+        """Of all that must be the same for two results to share a folder."""
+        return digest({**asdict(self), "model": None, "chosen": None, "aliases": None})
 
     @property
     def method(self) -> str:
+        """The conditioning method, with "auto" resolved."""
         return self.settings[METHOD]
 
     @property
@@ -122,6 +128,11 @@ class Setup:
             was, now = earlier.settings.get(key, "the default"), self.settings[key]
             if was != now:
                 return f"{key} was {was}, and is {now} now"
+        if removed := set(earlier.aliases) - set(self.aliases):
+            return f"EVIDENCE.ALIASES had {min(removed)}"
+        # Only the same setup can tell which readings a new alias changes.
+        if self.aliases != earlier.aliases and self.digest != earlier.digest:
+            return "EVIDENCE.ALIASES has new names"
         return None
 
 
@@ -132,8 +143,15 @@ def settings_of(cfg: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def default_settings() -> dict[str, Any]:
+    """`settings_of` a config with nothing set."""
     add_evidence_config(cfg := get_cfg())
     return settings_of(cfg)
+
+
+def _aliases_in_words(aliases: Mapping[str, Any]) -> Iterator[str]:
+    for name, words in aliases.items():
+        for word in words.split(",") if isinstance(words, str) else words:
+            yield f"'{word.strip()}' for '{name}'"
 
 
 def _flattened(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

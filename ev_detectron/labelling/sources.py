@@ -12,7 +12,7 @@ from .store import Record, file_digest
 
 
 def photo_digest(path: Path) -> str:
-    """Of the file's bytes. Raises `InputError` if they cannot be read."""
+    """The SHA-256 of the file's bytes. Raises `InputError` if they cannot be read."""
     try:
         if path.stat().st_size > MAX_IMAGE_BYTES:
             reason = f"it is over the limit of {MAX_IMAGE_BYTES / 1e9:g} GB"
@@ -51,7 +51,7 @@ def named_as_before(images: list[ImageFile], records: Mapping[str, Record]) -> l
     return named if len({image.name for image in named}) == len(named) else images
 
 
-def new_names(images: Sequence[ImageFile], records: Mapping[str, Record]) -> dict[str, str]:
+def current_names(images: Sequence[ImageFile], records: Mapping[str, Record]) -> dict[str, str]:
     """By each record's name, the name that its photo has among `images`, if it is there."""
     by_path, names = {str(path): name for path, name in images}, {name for _, name in images}
     found = {name: by_path.get(record.get("path", ""), name) for name, record in records.items()}
@@ -68,23 +68,23 @@ def require_same_photos(
 
     A folder counts as moved or copied if at least half of its photos are unchanged.
     """
-    names = new_names(images, records)
-    balance: Counter[tuple[Path, Path]] = Counter()
-    strangers = {}
+    names = current_names(images, records)
+    net_unchanged: Counter[tuple[Path, Path]] = Counter()
+    changed = {}
     for path, name in images:
         record = records.get(name, {})
         if "path" in record and name in digests and names[name] == name:
             move = _root(record["path"], name), _root(path, name)
             unchanged = digests[name] == record["photo"]
-            balance[move] += 1 if unchanged else -1
+            net_unchanged[move] += 1 if unchanged else -1
             if not unchanged:
-                strangers[move] = name
-    for (old, new), name in strangers.items():
-        if old != new and balance[old, new] < 0:
+                changed[move] = name
+    for (old, new), name in changed.items():
+        if old != new and net_unchanged[old, new] < 0:
             raise InputError(
                 f"{folder} holds the result of {old / name}, and {new / name} is another photo of "
-                "that name. Give both folders as inputs, choose another --output, or replace it "
-                "with --overwrite."
+                "that name. Give both folders as inputs, choose another `output`, or replace it "
+                "with `overwrite=True`."
             )
 
 
@@ -98,9 +98,10 @@ def require_successors(folder: Path, missing: Sequence[str], failed: Sequence[st
             raise InputError(
                 f"{len(names)} image(s) with results in {folder} {state}, such as {names[0]}. "
                 "One folder cannot hold results of two models, settings or versions, so nothing "
-                f"was replaced. {advice} delete their results with --drop-missing."
+                f"was replaced. {advice} delete their results with `drop_missing=True`."
             )
 
 
 def _root(path: str | Path, name: str) -> Path:
+    """The input folder that the photo's name is relative to."""
     return Path(path).parents[name.count("/")]

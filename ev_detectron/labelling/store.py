@@ -9,12 +9,14 @@ only then do they replace their predecessors. The next run completes what a kill
 Results of a new setup wait in `held/` until all of them can replace the old ones.
 """
 
+import copy
 import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +25,7 @@ from filelock import FileLock, Timeout
 from ..errors import InputError, check_format_version
 
 STORE_VERSION = 2
-_HIDDEN, _DRAFT_RECORD = ".ev_detectron", "record.jsonl"
+_HIDDEN, _DRAFT_RECORD, _DRAFT_DROPS = ".ev_detectron", "record.jsonl", "drops.json"
 # No image has these names.
 SUMMARY, SETUP = "/", "/setup"
 
@@ -31,6 +33,7 @@ Record = dict[str, Any]
 
 
 def digest(value: Any) -> str:
+    """The SHA-256 of a value's JSON."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
@@ -43,7 +46,7 @@ def within_limit(stem: str) -> str:
 
 
 def file_digest(path: Path) -> str:
-    """Of a file's bytes, or of where a symbolic link points."""
+    """The SHA-256 of a file's bytes, or of where a symbolic link points."""
     if path.is_symlink():
         return digest(os.readlink(path))
     with path.open("rb") as file:
@@ -58,19 +61,29 @@ def written_files(folder: Path) -> set[Path]:
 
 
 class Store:
-    """
+    """The records of an output folder, and the files that they list.
+
     Args:
         part: names a separate set of records, so that two commands can share an output folder.
+        is_ours: whether a file that is in no record may be replaced.
     """
 
-    def __init__(self, folder: Path, part: str = "") -> None:
-        self.folder, self._hidden = folder, folder / _HIDDEN / part
+    def __init__(
+        self, folder: Path, part: str = "", *, is_ours: Callable[[Path], bool] = lambda path: False
+    ) -> None:
+        self.folder, self._hidden, self._is_ours = folder, folder / _HIDDEN / part, is_ours
         self._scratch, self._ready = self._hidden / "scratch", self._hidden / "ready"
         self._held: Path | None = None
+        self._thread_lock, self._is_locked = threading.RLock(), False
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """For the one process that plans a run and sums it up."""
+        """Lock the folder, and finish what a killed run left. Other threads wait. It nests."""
+        with self._thread_lock, nullcontext() if self._is_locked else self._file_lock():
+            yield
+
+    @contextmanager
+    def _file_lock(self) -> Iterator[None]:
         self._hidden.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self._hidden / "lock").acquire(timeout=0)
@@ -81,24 +94,33 @@ class Store:
             self._check_drafts(_drafts_in(self._ready))
             self._publish_ready()
             self._scratch.mkdir()
+            self._is_locked = True
             try:
                 yield
             finally:
+                self._is_locked = False
                 shutil.rmtree(self._scratch, ignore_errors=True)
 
     def is_open(self) -> bool:
-        """Whether this process sees the folder that the planning one has locked."""
+        """Whether this process sees the folder that the main process has locked."""
         return self._scratch.is_dir()
 
-    def hold(self, setup_digest: str) -> None:
-        """From now on, keep commits aside until the summary's. Earlier held ones count again."""
-        self._held = self._hidden / "held" / setup_digest[:32]
-        shutil.rmtree(self._held / _key(SUMMARY), ignore_errors=True)
+    def holding(self, setup_digest: str) -> "Store":
+        """A view whose commits wait until the summary's. Its images are those that wait."""
+        view = copy.copy(self)
+        view._held = self._hidden / "held" / setup_digest[:32]
+        return view
 
-    def images(self) -> dict[str, Record]:
-        """The images' records by name, without their content. After `hold`, the held ones."""
+    def image_records(self) -> Iterator[Record]:
+        """Each image's record, without its content."""
         paths = self._held.glob("*/*.jsonl") if self._held else self._hidden.glob("*.jsonl")
-        return {r["name"]: r for r in _read_records(paths) if r["name"] not in (SUMMARY, SETUP)}
+        return (r for r in _read_records(paths) if r["name"] not in (SUMMARY, SETUP))
+
+    def images(self, names: Iterable[str] | None = None) -> dict[str, Record]:
+        """The images' records by name. Given `names`, no other is read."""
+        paths = map(self._latest_path, names or ())
+        records = self.image_records() if names is None else _read_records(paths)
+        return {record["name"]: record for record in records}
 
     def files(self, name: str) -> dict[str, str]:
         """The digests of the files that `name` has in the output folder."""
@@ -111,7 +133,7 @@ class Store:
         try:
             return json.loads(path.read_bytes().partition(b"\n")[2]) if path.exists() else None
         except ValueError:
-            raise InputError(f"{path} is damaged. Choose another --output.") from None
+            raise _damaged(path) from None
 
     def has(self, name: str, file: str) -> bool:
         """Whether a file of the record that `images` gives for `name` is still there."""
@@ -143,7 +165,7 @@ class Store:
         """
         digests = {file: file_digest(self.scratch_file(name, file)) for file in files}
         record = {"format_version": STORE_VERSION, "name": name, **fields}
-        record |= {"files": {**(kept or {}), **digests}, "drops": sorted(drops)}
+        record["files"] = {**(kept or {}), **digests}
         draft = self.scratch_file(name, "").with_name(_DRAFT_RECORD)
         # An attempt that ran out of memory may have left part of a file.
         for unused in set(draft.parent.iterdir()) - {draft.with_name(_key(f)) for f in digests}:
@@ -151,6 +173,8 @@ class Store:
         draft.write_text(
             f"{json.dumps(record, sort_keys=True, default=str)}\n{json.dumps(content)}\n"
         )
+        if drops := sorted(drops):
+            draft.with_name(_DRAFT_DROPS).write_text(json.dumps(drops))
         for path in draft.parent.iterdir():
             # After a loss of power, a renamed file could otherwise be empty.
             with path.open("r+b") as file:
@@ -168,31 +192,21 @@ class Store:
         if name == SUMMARY:
             self._check_drafts(_drafts_in(self._held))
             self._held.replace(self._ready)
-            self._held = None
             self._publish_ready()
 
-    def amend(self, name: str, content: Any, **fields: Any) -> None:
-        """Rewrite a record that is not held, and leave its files as they are."""
-        self.commit(name, (), content, kept=self.files(name), **fields)
-
     def check_free(self, files: Iterable[str], ours: Mapping[str, str]) -> None:
-        """
+        """Raise `InputError` if writing `files` would replace a file of the user's.
+
         Args:
             ours: the digests of those that may be replaced, as we wrote them.
         """
         for file in files:
             if not os.path.lexists(path := self.folder / file):
                 continue
-            if file not in ours:
-                raise InputError(
-                    f"{path} was not written by ev-detectron. Move it away, or choose another "
-                    "--output."
-                )
-            if file_digest(path) != ours[file]:
-                raise InputError(
-                    f"{path} has changed since ev-detectron wrote it. Move it away, or choose "
-                    "another --output."
-                )
+            if not (file_digest(path) == ours[file] if file in ours else self._is_ours(path)):
+                state = "has changed since ev-detectron wrote it"
+                state = state if file in ours else "was not written by ev-detectron"
+                raise InputError(f"{path} {state}. Move it away, or choose another `output`.")
 
     def _check_drafts(self, folders: Iterable[Path]) -> None:
         for drafts in folders:
@@ -210,26 +224,32 @@ class Store:
         for file in _drafted(drafts, record):
             (self.folder / file).parent.mkdir(parents=True, exist_ok=True)
             (drafts / _key(file)).replace(self.folder / file)
-        self._remove_files(record["name"], but=record["files"])
-        for name in record["drops"]:
-            self._remove_files(name, but={})
-            self._record_path(name).unlink(missing_ok=True)
+        self._remove_files(record["name"], keep=record["files"])
+        if (drops := drafts / _DRAFT_DROPS).exists():
+            for name in json.loads(drops.read_text()):
+                self._remove_files(name, keep={})
+                self._record_path(name).unlink(missing_ok=True)
+            drops.unlink()
         (drafts / _DRAFT_RECORD).replace(self._record_path(record["name"]))
         drafts.rmdir()
 
-    def _remove_files(self, name: str, but: Mapping[str, str]) -> None:
+    def _remove_files(self, name: str, keep: Mapping[str, str]) -> None:
         for file, written in self.files(name).items():
             path = self.folder / file
-            if file not in but and os.path.lexists(path) and file_digest(path) == written:
+            if file not in keep and os.path.lexists(path) and file_digest(path) == written:
                 path.unlink()
 
     def _record_path(self, name: str) -> Path:
         return self._hidden / f"{_key(name)}.jsonl"
 
     def _latest_path(self, name: str) -> Path:
-        if self._held and (path := self._held / _key(name) / _DRAFT_RECORD).exists():
-            return path
-        return self._record_path(name)
+        # A summary that is still held is left over from a commit that was refused or killed.
+        held = self._held / _key(name) / _DRAFT_RECORD if self._held and name != SUMMARY else None
+        return held if held and held.exists() else self._record_path(name)
+
+
+def _damaged(path: Path) -> InputError:
+    return InputError(f"{path} is damaged. Choose another `output`.")
 
 
 def _key(name: str) -> str:
@@ -258,9 +278,9 @@ def _read_record(path: Path) -> Record:
         try:
             record = json.loads(file.readline())
         except ValueError:
-            raise InputError(f"{path} is damaged. Choose another --output.") from None
+            raise _damaged(path) from None
     check_format_version(record.get("format_version"), STORE_VERSION, str(path))
     # A record from elsewhere must reach nothing outside the folder.
     if any(".." in Path(file).parts or Path(file).is_absolute() for file in record["files"]):
-        raise InputError(f"{path} is damaged. Choose another --output.")
+        raise _damaged(path)
     return record

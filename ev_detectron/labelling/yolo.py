@@ -13,38 +13,38 @@ from PIL import ExifTags, Image
 
 from ..data.files.images import open_image
 from ..errors import InputError
-from ..outputs.polygons import joined
+from ..outputs.polygons import joined, outlines
 from .setups import Setup
 from .sources import photo_digest
-from .store import SUMMARY, Record, Store, within_limit
+from .store import SUMMARY, Record, Store, digest, within_limit
 
 YOLO_CONFIG = "yolo/data.yaml"
 _SIDES = ("train", "val")
-_VAL_SHARE = 0.2
+_VAL_FRACTION = 0.2
 _LOSSY_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".webp", ".avif")
-# Where a PNG file has that byte.
-_PNG_BIT_DEPTH = 24
+_PNG_BIT_DEPTH_OFFSET = 24
+
+Annotation = dict[str, Any]
 
 
 class YoloExport:
     """Drafts the files of `yolo/`, for the summary's commit.
 
+    Args:
+        earlier: `images` of the last export.
+
     Attributes:
-        images: by name, each one's "stem", its "side", and the digest of the "photo" it copied.
-        written: the drafted files.
-        kept: the digests of the copies that stay as they are.
+        images: by name, each one's "stem", its "side", and digests of its "photo" and "labels".
+        drafted: the files that are to be replaced.
+        kept: the digests of the files that stay as they are.
     """
 
     def __init__(
         self, store: Store, setup: Setup, names: Sequence[str], earlier: Mapping[str, dict]
     ) -> None:
-        """
-        Args:
-            earlier: `images` of the last export.
-        """
         self._store, self._setup, self._ours = store, setup, store.files(SUMMARY)
         self.images = {name: dict(earlier.get(name, {})) for name in names}
-        self.written: list[str] = []
+        self.drafted: list[str] = []
         self.kept: dict[str, str] = {}
         self._listed: list[str] = []
         # Readers want flat folders and distinct stems.
@@ -62,7 +62,7 @@ class YoloExport:
 
     @property
     def files(self) -> list[str]:
-        """Those that it may write, but for the copies that are there already."""
+        """The files that it may write, but for the copies that are there already."""
         copies = (copy for copy in map(self._copy, self.images) if copy not in self._ours)
         return [
             *copies,
@@ -71,33 +71,24 @@ class YoloExport:
             YOLO_CONFIG,
         ]
 
-    def add(
-        self, record: Record, image: dict[str, Any], objects: list[tuple[dict, list[np.ndarray]]]
-    ) -> None:
-        """Raises `InputError` if there is no copy of the photo, and none can be made.
+    def add(self, record: Record, image: dict[str, Any], annotations: list[Annotation]) -> None:
+        """Draft an image's labels and copy, where they differ from the last export's.
+
+        Raises `InputError` if there is no copy of the photo, and none can be made.
 
         Args:
             image: its entry in the COCO file.
-            objects: its annotations, each with its outlines.
         """
-        name, size, lines = record["name"], (image["width"], image["height"]), []
-        for annotation, polygons in objects:
-            if polygons:
-                points = joined(polygons)
-            elif "segmentation" in annotation:
-                continue
-            else:
-                corner, sides = np.reshape(annotation["bbox"], (2, 2))
-                points = np.stack([corner + sides / 2, sides])
-            numbers = " ".join(f"{value:.6f}" for value in (points / size).clip(0, 1).ravel())
-            lines.append(f"{self._setup.category_ids.index(annotation['category_id'])} {numbers}\n")
-        self._write(self._labels(name), "".join(lines).encode())
-
+        name, size = record["name"], (image["width"], image["height"])
         copy, entry = self._copy(name), self.images[name]
-        there = copy in self._ours and (self._store.folder / copy).is_file()
-        if there and "photo" in entry and entry["photo"] == record.get("photo", entry["photo"]):
-            self.kept[copy] = self._ours[copy]
-        else:
+        labels_hash = digest([annotations, size, self._setup.category_ids])
+        if entry.get("labels") != labels_hash or not self._keep(self._labels(name)):
+            lines = [self._line(annotation, size) for annotation in with_polygons(annotations)]
+            self._write(self._labels(name), "".join(lines).encode())
+            entry["labels"] = labels_hash
+
+        same_photo = "photo" in entry and entry["photo"] == record.get("photo", entry["photo"])
+        if not same_photo or not self._keep(copy):
             # Release 0.1.0 linked to the photos, and recorded no path.
             link = self._store.folder / copy
             link = link.with_suffix(PurePosixPath(name).suffix.lower())
@@ -131,6 +122,22 @@ class YoloExport:
         (self._store.folder / "yolo/labels.cache").unlink(missing_ok=True)
         return notes
 
+    def _line(self, annotation: Annotation, size: tuple[int, int]) -> str:
+        """A class index, and a polygon or a box's centre and size, in normalised coordinates."""
+        if polygons := annotation.get("segmentation"):
+            points = joined([np.reshape(polygon, (-1, 2)) for polygon in polygons])
+        else:
+            corner, sides = np.reshape(annotation["bbox"], (2, 2))
+            points = np.stack([corner + sides / 2, sides])
+        numbers = " ".join(f"{value:.6f}" for value in (points / size).clip(0, 1).ravel())
+        return f"{self._setup.category_ids.index(annotation['category_id'])} {numbers}\n"
+
+    def _keep(self, file: str) -> bool:
+        """Keep a file of the last export. Returns False if it is not there."""
+        if file in self._ours and (self._store.folder / file).is_file():
+            self.kept[file] = self._ours[file]
+        return file in self.kept
+
     def _copy(self, name: str) -> str:
         suffix = ".jpg" if name.lower().endswith(_LOSSY_SUFFIXES) else ".png"
         return f"yolo/images/{self.images[name]['stem']}{suffix}"
@@ -140,7 +147,18 @@ class YoloExport:
 
     def _write(self, file: str, content: bytes) -> None:
         self._store.scratch_file(SUMMARY, file).write_bytes(content)
-        self.written.append(file)
+        self.drafted.append(file)
+
+
+def with_polygons(annotations: list[Annotation]) -> list[Annotation]:
+    """The annotations with COCO polygons in place of RLE. Empty masks are dropped."""
+    converted = []
+    for annotation in annotations:
+        if not isinstance(mask := annotation.get("segmentation"), dict):
+            converted.append(annotation)
+        elif rings := outlines(mask):
+            converted.append({**annotation, "segmentation": [r.ravel().tolist() for r in rings]})
+    return converted
 
 
 def _split(images: Sequence[dict[str, str]]) -> None:
@@ -149,10 +167,10 @@ def _split(images: Sequence[dict[str, str]]) -> None:
     # The order of digests is as good as random.
     new = sorted({image["photo"] for image in images} - sides.keys())
     counts = Counter(sides.values())
-    lacking = max(1, round(_VAL_SHARE * (len(sides) + len(new)))) - counts["val"]
+    new_in_val = max(1, round(_VAL_FRACTION * (len(sides) + len(new)))) - counts["val"]
     if not counts["train"]:
-        lacking = min(lacking, len(new) - 1)
-    sides |= {photo: "val" if rank < lacking else "train" for rank, photo in enumerate(new)}
+        new_in_val = min(new_in_val, len(new) - 1)
+    sides |= {photo: "val" if rank < new_in_val else "train" for rank, photo in enumerate(new)}
     for image in images:
         image.setdefault("side", sides[image["photo"]])
 
@@ -167,7 +185,7 @@ def _as_predicted(path: Path, lossy: bool) -> tuple[bytes, tuple[int, int]]:
     with suppress(OSError, SyntaxError), Image.open(io.BytesIO(content)) as stored:
         if (
             stored.format == wanted
-            and (content.endswith(b"\xff\xd9") if lossy else content[_PNG_BIT_DEPTH] == 8)
+            and (content.endswith(b"\xff\xd9") if lossy else content[_PNG_BIT_DEPTH_OFFSET] == 8)
             and stored.mode in ("RGB", "L")
             and not stored.has_transparency_data
             and stored.getexif().get(ExifTags.Base.Orientation, 1) == 1

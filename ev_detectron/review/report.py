@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
 
-from ..evidence import WordFilter
 from ..labelling.collection import Collection
 from ..outputs.pages import render
 from ..outputs.pictures import PANEL_GAP
@@ -20,18 +19,15 @@ def priority(image: dict[str, Any]) -> float:
 
 
 def review_page(
-    results: Iterable[dict[str, Any]],
-    collection: Collection,
-    words: WordFilter,
-    failed: dict[str, str],
-    method: str,
+    results: Iterable[dict[str, Any]], collection: Collection, failed: dict[str, str], method: str
 ) -> bytes:
-    cards = sorted(map(_card, results), key=lambda card: -priority(card))
+    """The report's HTML. `failed` says by image name what went wrong."""
+    cards, words = sorted(map(_card, results), key=lambda card: -priority(card)), collection.words
     skipped = (
-        f"{word}: {images} image(s)" + f", perhaps {nearest}" * bool(nearest)
+        f"{word}: {images} image(s)" + (f", perhaps {nearest}" if nearest else "")
         for word, images, nearest in words.most_skipped(_MOST_LISTED)
     )
-    unmatched = [f"{row.file_name} ({row.place})" for row in collection.gathered.unmatched]
+    unmatched = collection.unmatched_rows
     lists = {
         "Images that failed": (len(failed), list(failed.values())),
         "Words that name no single class": (len(words.skipped), list(skipped)),
@@ -50,15 +46,11 @@ def review_page(
     )
 
 
-def _card(content: dict[str, Any]) -> dict[str, Any]:
-    image, review = content["image"], content["review"]
-    card = {
-        key: image[key] for key in image.keys() & {"conditioning", "readings", "doubt", "energy"}
-    }
+def _card(result: dict[str, Any]) -> dict[str, Any]:
+    image, review = result["image"], result["review"]
+    card = {k: image[k] for k in ("conditioning", "readings", "doubt", "energy") if k in image}
     card |= {**review, "name": image["file_name"]}
-    card["caption"] = next(
-        (one["caption"] for one in content["annotations"] if "caption" in one), None
-    )
+    card["caption"] = next((a["caption"] for a in result["annotations"] if "caption" in a), None)
     if "picture" in card:
         card["picture"] = quote(os.fsencode(card["picture"]))
     return card

@@ -18,9 +18,9 @@ function picture(card) {
   if (!card.panel) return image();
   const [height, width] = card.panel;
   const layers = ["before", "after"].map((side) => {
-    const own = image();
-    own.style.width = `${(100 * (2 * width + gap)) / width}%`;
-    return element("div", {}, own, element("span", {}, side));
+    const layer = image();
+    layer.style.width = `${(100 * (2 * width + gap)) / width}%`;
+    return element("div", {}, layer, element("span", {}, side));
   });
   const handle = element("input", { type: "range", ariaLabel: "Before and after" });
   const slider = element("div", { className: "slider" }, ...layers, handle);
@@ -33,13 +33,14 @@ function picture(card) {
 function article(card) {
   const lines = (texts, className = "") => texts.map((text) => element("div", { className }, text));
   const signed = (value) => (value === undefined ? [] : [(value > 0 ? "+" : "") + value.toFixed(1)]);
-  const reading = (one) => {
-    const meaning = `${one.present ? (one.count ? `${one.count} × ` : "") : "no "}${one.class}`;
-    return one.words.toLowerCase() === one.class ? meaning : `${one.words} → ${meaning}`;
+  const inWords = (reading) => {
+    const count = reading.count ? `${reading.count} × ` : "";
+    const meaning = `${reading.present ? count : "no "}${reading.class}`;
+    return reading.words.toLowerCase() === reading.class ? meaning : `${reading.words} → ${meaning}`;
   };
-  const readings = [...new Set(card.readings.map(reading))];
-  const dispute = (one) =>
-    `${one.present ? "doubts" : "sees"} ${one.name} (${Math.round(100 * one.belief)}%)`;
+  const readings = [...new Set(card.readings.map(inWords))];
+  const dispute = (claim) =>
+    `${claim.present ? "doubts" : "sees"} ${claim.name} (${Math.round(100 * claim.belief)}%)`;
   const plain = { unused: "The method has no use for this evidence.", fallback: "A step failed." };
   const facts = {
     Evidence: lines(card.evidence),
@@ -47,7 +48,7 @@ function article(card) {
     Skipped: lines(card.skipped.length ? [card.skipped.join(", ")] : []),
     Plain: lines(card.conditioning in plain ? [plain[card.conditioning]] : []),
     Disputed: lines(card.disputed?.length ? [card.disputed.map(dispute).join("; ")] : [], "disputed"),
-    Changes: card.changes.flatMap((one) => lines([one.text], one.verb)),
+    Changes: card.changes.flatMap((change) => lines([change.text], change.verb)),
     Found: lines(card.caption ? [card.caption] : card.found.length ? [card.found.join(", ")] : []),
     Doubt: signed(card.doubt),
     Energy: signed(card.energy),
@@ -75,8 +76,9 @@ function filter() {
   const [order, name, show] = ["order", "class", "show"].map((id) => byId(id).value);
   const search = byId("search").value.trim().toLowerCase();
   const fits = (card) => {
-    if (show === "disputed") return card.disputed?.some((one) => !name || one.name === name);
-    const wanted = (one) => (show === "changed" || one.verb === show) && (!name || one.classes.includes(name));
+    if (show === "disputed") return card.disputed?.some((claim) => !name || claim.name === name);
+    const wanted = (change) =>
+      (show === "changed" || change.verb === show) && (!name || change.classes.includes(name));
     return show ? card.changes.some(wanted) : !name || card.classes.has(name);
   };
   shown = cards.filter((card) => fits(card) && card.text.includes(search));
@@ -91,9 +93,9 @@ for (const card of cards) {
   card.text = [card.name, ...card.evidence, ...card.skipped].join("\n").toLowerCase();
   card.classes = new Set([
     ...card.found,
-    ...card.changes.flatMap((one) => one.classes),
-    ...card.readings.filter((one) => one.present).map((one) => one.class),
-    ...(card.disputed ?? []).map((one) => one.name),
+    ...card.changes.flatMap((change) => change.classes),
+    ...card.readings.filter((reading) => reading.present).map((reading) => reading.class),
+    ...(card.disputed ?? []).map((claim) => claim.name),
   ]);
   for (const name of card.classes) counts.set(name, (counts.get(name) ?? 0) + 1);
 }

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from output_folders import contents
 from PIL import Image
-from support import TinyModel
+from support import TinyModel, torchrun
 
 from ev_detectron import EvidencePredictor
 
@@ -86,9 +86,30 @@ def test_a_stop_or_a_lack_of_memory_loses_no_energy(dense, photos, tmp_path, mon
     errors += [None, KeyboardInterrupt]
     assert dense.cli(*command, "--overwrite", opts=["INPUT.MIN_SIZE_TEST", 50]) == 130
     errors += [None, MemoryError]
-    assert "1 of 4" in dense.cli(*command)
+    assert "1 of 4" in dense.cli(*command, "--overwrite")
     assert f"out of memory on the image {photos / 'a.png'}" in capsys.readouterr().err
     assert contents(tmp_path / "out", hidden=False) == before
+
+
+def test_a_stopped_run_goes_on_in_two_processes(dense, photos, tmp_path, monkeypatch):
+    energy, scored = EvidencePredictor.energy, []
+
+    def stop_at_the_third(*arguments):
+        if len(scored) == 2:
+            raise KeyboardInterrupt
+        scored.append(energy(*arguments))
+        return scored[-1]
+
+    command = ["energy", photos, "--output", tmp_path / "cut"]
+    with monkeypatch.context() as patch:
+        patch.setattr(EvidencePredictor, "energy", stop_at_the_third)
+        assert dense.cli(*command) == 130
+    model = ["--config-file", dense.config, "--opts", "MODEL.WEIGHTS", dense.weights]
+    done = torchrun("-m", "ev_detectron", *command, *model)
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("2 of 4 images are done already") == 1
+    assert dense.cli("energy", photos, "--output", tmp_path / "whole") is None
+    assert contents(tmp_path / "cut") == contents(tmp_path / "whole")
 
 
 def test_the_folder_of_release_0_1_0_had_no_records_and_loses_no_row(dense, photos, tmp_path):
@@ -97,6 +118,14 @@ def test_the_folder_of_release_0_1_0_had_no_records_and_loses_no_row(dense, phot
     before = contents(output)
     shutil.rmtree(output / ".ev_detectron")
     assert "3 image(s) with results" in dense.cli("energy", photos / "a.png", "--output", output)
+    assert dense.cli("energy", photos, "--output", output, "--export-only") is None
+    assert contents(output, hidden=False).items() <= before.items()
+    assert dense.cli("energy", photos, "--output", output) is None
+    assert contents(output) == before
+
+    # A killed run of that release left heat maps and no table.
+    shutil.rmtree(output / ".ev_detectron")
+    (output / "energy.csv").unlink()
     assert dense.cli("energy", photos, "--output", output) is None
     assert contents(output) == before
 

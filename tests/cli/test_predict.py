@@ -39,23 +39,23 @@ def test_the_file_is_a_coco_data_set_of_the_predictors_output(
         is None
     )
     coco = COCO(output / "predictions.json")
-    assert [one["file_name"] for one in coco.dataset["images"]] == ["a.png", "trip/a.PNG"]
+    assert [entry["file_name"] for entry in coco.dataset["images"]] == ["a.png", "trip/a.PNG"]
     assert coco.dataset["categories"][2] == {"id": 90, "name": "blue box"}
 
     expected = predictor()(image, {"captions": ["a blue box"], "tags": ["blue box"]})["instances"]
     found = coco.imgToAnns[1]
-    assert [one["score"] for one in found] == expected.scores.tolist()
-    assert np.array_equal([coco.annToMask(one) for one in found], expected.pred_masks)
-    assert [one["area"] for one in found] == expected.pred_masks.sum(dim=(1, 2)).tolist()
+    assert [ann["score"] for ann in found] == expected.scores.tolist()
+    assert np.array_equal([coco.annToMask(ann) for ann in found], expected.pred_masks)
+    assert [ann["area"] for ann in found] == expected.pred_masks.sum(dim=(1, 2)).tolist()
     with Image.open(output / "pictures/trip/a.PNG.jpg") as picture:
         assert picture.width > 2 * picture.height
 
 
 def test_predictions_serve_as_training_labels(cli, photos, tmp_path):
     assert cli("predict", photos, "--output", tmp_path / "result", "--no-pictures") is None
-    own = ["EVIDENCE.DATASETS.own.IMAGES", photos]
-    own += ["EVIDENCE.DATASETS.own.INSTANCES", tmp_path / "result/predictions.json"]
-    opts = [*own, "DATASETS.TRAIN", ["own"], "DATASETS.TEST", []]
+    dataset = ["EVIDENCE.DATASETS.own.IMAGES", photos]
+    dataset += ["EVIDENCE.DATASETS.own.INSTANCES", tmp_path / "result/predictions.json"]
+    opts = [*dataset, "DATASETS.TRAIN", ["own"], "DATASETS.TEST", []]
     assert "MIN_SCORE" in cli("train", opts=opts)
     assert cli("predict", photos, "--output", tmp_path / "result", "--min-score", 0.3) is None
     assert cli("train", opts=opts) is None
@@ -152,7 +152,7 @@ def test_evidence_that_lies_unused_is_pointed_out(cli, photos, tmp_path, capsys)
     assert all(text in notes for text in (f"--evidence {photos}", "--evidence txt", "1 .heic file"))
     assert cli(*command, "--evidence", photos, "--evidence", "txt") is None
     readings = read(tmp_path / "result")["images"][0]["readings"]
-    assert [one["class"] for one in readings] == ["red box", "blue box"]
+    assert [reading["class"] for reading in readings] == ["red box", "blue box"]
 
 
 def test_a_turned_photo_of_50_megapixels_gets_the_same_objects_as_a_small_one(
@@ -168,9 +168,9 @@ def test_a_turned_photo_of_50_megapixels_gets_the_same_objects_as_a_small_one(
     assert (coco.imgs[2]["file_name"], coco.imgs[2]["width"]) == ("großes 写真.jpg", 96 * 91)
     first = coco.imgToAnns[1][0]
     assert any(
-        one["area"] / 91**2 == pytest.approx(first["area"], rel=0.2)
-        and np.allclose(np.divide(one["bbox"], 91), first["bbox"], atol=4)
-        for one in coco.imgToAnns[2]
+        ann["area"] / 91**2 == pytest.approx(first["area"], rel=0.2)
+        and np.allclose(np.divide(ann["bbox"], 91), first["bbox"], atol=4)
+        for ann in coco.imgToAnns[2]
     )
 
 

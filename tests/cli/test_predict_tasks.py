@@ -52,10 +52,12 @@ def test_no_label_map_replaces_another_or_a_users_own(deeplab, image_folder, tmp
         written = [image["sem_seg_file_name"] for image in images]
         assert written == ["sem_seg/a.jpg.png", "sem_seg/a.png.png", "sem_seg/sub/a.png"]
 
-    own = shutil.copy(image_folder.with_name("labels") / "test_1.png", photos / "sem_seg/sub/a.png")
-    content = own.read_bytes()
+    users_map = shutil.copy(
+        image_folder.with_name("labels") / "test_1.png", photos / "sem_seg/sub/a.png"
+    )
+    content = users_map.read_bytes()
     assert "has changed since" in deeplab.cli(*arguments, "--overwrite")
-    assert own.read_bytes() == content
+    assert users_map.read_bytes() == content
 
 
 def test_the_longest_names_get_their_files(deeplab, image_folder, tmp_path):

@@ -13,7 +13,7 @@ def ruled_out(folder, table, for_all=None):
     (folder / "e.csv").write_text(table)
     images, sources = [ImageFile(folder / "a.jpg", "a.jpg")], [str(folder / "e.csv")]
     collection = Collection(images, sources, {}, for_all or Evidence(), exhaustive=True)
-    (job,), _ = collection.jobs(CLASSES, reads_any_caption=False)
+    (job,) = collection.jobs(CLASSES, reads_any_caption=False)
     return {CLASSES.names[index] for index in CLASSES.resolve(job.evidence).absent}
 
 
@@ -40,5 +40,5 @@ def test_a_rows_own_no_holds_against_tags_for_every_image(tmp_path):
 
 
 def test_exhaustive_is_refused_where_no_column_could_hold_tags(tmp_path):
-    with pytest.raises(InputError, match="--exhaustive needs tags"):
+    with pytest.raises(InputError, match="`exhaustive` needs tags"):
         ruled_out(tmp_path, "image,text\na.jpg,a dog")

@@ -23,7 +23,7 @@ def iou(first, second):
 
 
 def filled(polygons, shape):
-    rles = mask_util.frPyObjects([one.ravel().tolist() for one in polygons], *shape)
+    rles = mask_util.frPyObjects([ring.ravel().tolist() for ring in polygons], *shape)
     return mask_util.decode(mask_util.merge(rles)).astype(bool)
 
 
@@ -63,7 +63,7 @@ def test_supervision_reads_the_same_objects_from_polygons_and_yolo(cli, photos, 
     everything = COCO(output / "predictions.json")
     flags = ["--min-score", 0.3, "--polygons", "--yolo"]
     assert cli(*command, *flags, opts=["MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0]) is None
-    expected = [[a for a in own if a["score"] >= 0.3] for own in everything.imgToAnns.values()]
+    expected = [[a for a in anns if a["score"] >= 0.3] for anns in everything.imgToAnns.values()]
     assert 3 <= sum(map(len, expected)) < len(everything.anns)
 
     read = supervision.DetectionDataset
@@ -77,11 +77,11 @@ def test_supervision_reads_the_same_objects_from_polygons_and_yolo(cli, photos, 
         assert dataset.classes == CLASS_NAMES
         for path, objects in zip(paths, expected, strict=True):
             found = dataset.annotations[path]
-            names = [everything.cats[one["category_id"]]["name"] for one in objects]
+            names = [everything.cats[ann["category_id"]]["name"] for ann in objects]
             assert [CLASS_NAMES[index] for index in found.class_id] == names
             # It counts the pixels on the right and lower edges in.
-            for mask, one in zip(found.mask if objects else [], objects, strict=True):
-                assert iou(mask, everything.annToMask(one).astype(bool)) > 0.85
+            for mask, ann in zip(found.mask if objects else [], objects, strict=True):
+                assert iou(mask, everything.annToMask(ann).astype(bool)) > 0.85
 
 
 @pytest.mark.parametrize(("flags", "kind"), [([], "bitmask"), (["--polygons"], "polygon")])

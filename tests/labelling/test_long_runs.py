@@ -116,11 +116,11 @@ def test_another_model_or_setting_neither_joins_nor_erases_old_results(
     "name", ["predictions.json", "report.html", "pictures/1.png.jpg", "yolo/labels/0.txt"]
 )
 def test_a_file_that_the_user_made_or_mended_is_never_replaced(cli, arguments, tmp_path, name):
-    own = tmp_path / "theirs" / name
-    own.parent.mkdir(parents=True)
-    own.write_text("mine")
+    theirs = tmp_path / "theirs" / name
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text("mine")
     assert f"{name} was not written by" in cli(*arguments("theirs"), "--yolo", "--overwrite")
-    assert own.read_text() == "mine"
+    assert theirs.read_text() == "mine"
 
     (tmp_path / "out/pictures").mkdir(parents=True)
     (tmp_path / "out/pictures/holiday.jpg").write_text("mine")

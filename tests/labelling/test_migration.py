@@ -12,11 +12,11 @@ from output_folders import contents, predictions
 from PIL import Image
 
 from ev_detectron.labelling import setups
-from ev_detectron.labelling.migration.records import cards_of
-from ev_detectron.labelling.migration.release_0_1_0 import DEFAULTS
+from ev_detectron.labelling.migration.records import cards_of, released_tables
 from ev_detectron.labelling.store import SUMMARY, digest, file_digest
 from ev_detectron_cli import main
 
+DEFAULTS = released_tables()["defaults"]
 RELEASED = Path(os.getenv("DETECTRON2_DATASETS", "datasets")).parent / "released/0.1.0"
 
 

@@ -222,7 +222,7 @@ def test_a_large_photo_is_not_read_beside_another(cli, arguments, out, monkeypat
 
 def test_outlines_that_do_not_fit_leave_the_masks_as_they_are(cli, arguments, out, monkeypatch):
     before = predictions(out)
-    monkeypatch.setattr("ev_detectron.labelling.exports.outlines", raiser(MemoryError))
+    monkeypatch.setattr("ev_detectron.labelling.yolo.outlines", raiser(MemoryError))
     assert "ran out of memory" in cli(*arguments("out"), "--polygons")
     assert predictions(out) == before
 

@@ -28,7 +28,7 @@ def replace_one(store):
 
 
 def replace_all(store):
-    store.hold("new")
+    store = store.holding("new")
     replace_one(store)
     commit(store, SUMMARY, ["all"], "new", drops=["b"])
 

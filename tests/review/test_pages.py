@@ -35,7 +35,7 @@ def visit(browser):
     page, faults = browser.new_page(offline=True), []
     page.on("pageerror", faults.append)
     page.on("requestfailed", faults.append)
-    page.on("request", lambda one: one.url.startswith(("file:", "data:")) or faults.append(one))
+    page.on("request", lambda sent: sent.url.startswith(("file:", "data:")) or faults.append(sent))
 
     def go(path):
         page.goto(path.as_uri())
@@ -85,7 +85,8 @@ def test_the_report_shows_what_happened_and_keeps_text_as_text(cli, image_folder
         slider.locator("input").fill(position)
         shot = Image.open(io.BytesIO(slider.screenshot())).convert("RGB")
         near, far = (
-            np.abs(np.asarray(one.resize(shot.size), float) - shot).mean() for one in (seen, hidden)
+            np.abs(np.asarray(panel.resize(shot.size), float) - shot).mean()
+            for panel in (seen, hidden)
         )
         assert near < far
 
@@ -103,7 +104,7 @@ def test_the_report_shows_what_happened_and_keeps_text_as_text(cli, image_folder
 def test_ten_thousand_images_make_a_small_document(tmp_path, visit):
     images = [ImageFile(tmp_path / f"{index}.jpg", f"{index}.jpg") for index in range(10_000)]
     collection = Collection(images, [], {}, Evidence(tags=["dog"]), exhaustive=False)
-    jobs, words = collection.jobs(ClassNames(["dog"]), reads_any_caption=False)
+    jobs = collection.jobs(ClassNames(["dog"]), reads_any_caption=False)
 
     def content(index):
         image = {"conditioning": "conditioned", "readings": [], "doubt": -1.0 + (index == 70) * 9}
@@ -113,7 +114,7 @@ def test_ten_thousand_images_make_a_small_document(tmp_path, visit):
         return {"image": image, "annotations": [], "review": review}
 
     results = map(content, range(len(images)))
-    (tmp_path / "report.html").write_bytes(review_page(results, collection, words, {}, "posterior"))
+    (tmp_path / "report.html").write_bytes(review_page(results, collection, {}, "posterior"))
     page = visit(tmp_path / "report.html")
     assert names(page)[:3] == ["70.jpg", "9000.jpg", "0.jpg"]
     assert page.locator("*").count() < 1000
@@ -133,4 +134,7 @@ def test_a_comparison_has_its_tables_and_plots(deeplab, tmp_path, visit):
     assert cells[:3] == ["none", "mIoU", f"{plain['mIoU']:.2f}"]
     assert MARKUP in cells
     assert "oracle tags" in page.inner_text("p")
-    assert page.evaluate("[...document.images].map(one => one.naturalWidth > 0)") == [True, True]
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [
+        True,
+        True,
+    ]

@@ -23,37 +23,47 @@ from ..collection import Job
 from ..exports import PREDICTIONS
 from ..setups import METHOD, PRECISION, Setup, default_settings, settings_of
 from ..store import SUMMARY, Record, Store, digest
-from .release_0_1_0 import DEFAULTS, READY_SETUPS
 
 _VERSION = "0.1.0"
-# An edge is a step of so many grey levels. Between unrelated photos, half of them keep their sign.
+# An edge is a step of this many grey levels. In unrelated photos, half of the edges agree in sign.
 _EDGE, _SHARED_EDGES = 12, 0.75
 
 
-def released_setup(found: str, predictor: EvidencePredictor, now: Setup, store: Store) -> Setup:
-    """The setup whose digest is `found`. Its `model` or `task` is empty if it cannot be told.
+def released_tables() -> dict[str, dict[str, Any]]:
+    """What it takes to recognise the setup digests of 0.1.0. These values never change.
+
+    Returns:
+        "ready_setups": by the start of a digest, a ready model at its defaults, with its method,
+        precision and device. "defaults": the config keys that it added and that affect predictions.
+    """
+    return json.loads(Path(__file__).with_name("release_0_1_0.json").read_text())
+
+
+def released_setup(
+    setup_hash: str, predictor: EvidencePredictor, now: Setup, store: Store
+) -> Setup:
+    """The setup whose digest is `setup_hash`. Its `model` or `task` is empty if it cannot be told.
 
     Args:
         now: the predictor's setup.
     """
+    tables = released_tables()
     add_deeplab_config(stock := get_cfg())
     defaults, settings = default_settings(), settings_of(predictor.cfg)
-    new_keys = defaults.keys() - settings_of(stock).keys() - DEFAULTS.keys()
+    new_keys = defaults.keys() - settings_of(stock).keys() - tables["defaults"].keys()
     settings = {key: value for key, value in settings.items() if key not in new_keys}
-    unset = {
-        key: value for key, value in DEFAULTS.items() if settings.get(key) == defaults.get(key)
-    }
+    unset = {k: v for k, v in tables["defaults"].items() if settings.get(k) == defaults.get(k)}
     classes, provenance = (now.class_names, now.category_ids), predictor.model.provenance
     for values, precision, device in product(
         ({**settings, **unset}, settings), ("bfloat16", "float32", "exact"), ("cpu", "cuda", "mps")
     ):
         tried = {**values, METHOD: now.method, PRECISION: precision}
-        if digest([tried, now.weights, classes, provenance, device]) == found:
+        if digest([tried, now.weights, classes, provenance, device]) == setup_hash:
             chosen = [key for key in now.chosen if key in tried]
             return replace(now, version=_VERSION, device=device, settings=tried, chosen=chosen)
 
     unknown = ("", now.method, "unknown precision", "an unknown device")
-    model, method, precision, device = READY_SETUPS.get(found[:16], unknown)
+    model, method, precision, device = tables["ready_setups"].get(setup_hash[:16], unknown)
     task, (names, ids) = now.task if model == now.model else "", classes
     if not task and (path := store.folder / PREDICTIONS).is_file():
         store.check_free([PREDICTIONS], store.files(SUMMARY))
@@ -63,7 +73,7 @@ def released_setup(found: str, predictor: EvidencePredictor, now: Setup, store: 
         # The exports treat all other tasks alike.
         task = "instances" if "categories" in written else "caption"
     settings = {METHOD: method, PRECISION: precision}
-    return Setup(_VERSION, model, "", "", device, task, names, ids, settings, [])
+    return Setup(_VERSION, model, "", "", device, task, names, ids, settings, [], [])
 
 
 def is_result_of(job: Job, record: Record, content: Any, card: dict, folder: Path) -> bool:
