@@ -51,7 +51,7 @@ def doubt(
     believed: dict[int, float] = {}
     prominence: dict[int, float] = {}
     for beliefs in model.belief_sets:
-        if "@" not in beliefs.name and plain[beliefs.name] is not None:
+        if not beliefs.augmented and plain[beliefs.name] is not None:
             presence, sizes = _by_column(cfg, beliefs, plain).tolist()
             for index, column in beliefs.columns.items():
                 if index not in model.classes.background:

@@ -1,6 +1,6 @@
 """The interface of a conditioning method."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from detectron2.config import CfgNode
 
@@ -19,7 +19,13 @@ class NonFiniteStep(ArithmeticError):
 
 
 class ConditioningMethod:
-    """Makes one image's activations agree with its evidence, without writing to the model."""
+    """Makes one image's activations agree with its evidence, without writing to the model.
+
+    Attributes:
+        parameter_names: the parameters that it varies. `encode` leaves out what they affect.
+    """
+
+    parameter_names: Sequence[str] = ()
 
     def __init__(self, cfg: CfgNode, model: EvidenceModel) -> None:
         self.model = model

@@ -1,7 +1,5 @@
 """The model wrapper that applies evidence before each prediction."""
 
-import os
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
@@ -17,18 +15,19 @@ from ..evidence import Evidence, ResolvedEvidence
 from ..evidence.evidence import FIELD_NAMES
 from ..modeling import EvidenceModel
 from ..modeling.adapters import OpaqueModel
-from ..runtime import Activations
-from ..runtime.backends.arithmetic import PRECISIONS, has_bfloat16
+from ..runtime import Activations, Graph
+from ..runtime.backends import BACKENDS
+from ..runtime.backends.arithmetic import has_bfloat16
 from ..runtime.graph import device_of
 from ..runtime.parameters import eval_mode
 from .method import ConditioningMethod, NonFiniteStep, build_methods, resolve_method
+from .shared_state import cpu_threads, lock_of
 
 # What became of an image: conditioned; plain for want of evidence; plain because the method has no
 # use for its evidence; plain after a non-finite step.
 STATUSES = ("conditioned", "no_evidence", "unused", "fallback")
 
-# Stand-in parameters, modes and the thread count are shared state while a prediction runs.
-_LOCK = threading.RLock()
+PRECISIONS = ("auto", *BACKENDS)
 _GPU_BATCH = 8
 
 Inputs = dict[str, Any]
@@ -45,6 +44,8 @@ class ConditionedModel(nn.Module):
         """
         super().__init__()
         self.model = model
+        # Report faulty stages now, and not at the first image.
+        model.graph()
         self.method = resolve_method(method or cfg.EVIDENCE.METHOD, model)
         self._methods = build_methods(cfg, model, self.method)
         self._cpu_threads = cfg.EVIDENCE.CPU_THREADS
@@ -109,15 +110,33 @@ class ConditionedModel(nn.Module):
         return Evidence.parse(inputs.get("evidence"))
 
     def encode(self, inputs: dict[str, Any]) -> Activations:
-        """An image's plain activations, which any number of `predict` calls can share."""
-        graph = self.model.graph(self.precision)
+        """An image's plain activations, which any number of `predict` calls can share.
+
+        Each value is computed on first use, or by `run_trunk`.
+        """
+        return self._activations(self.model.graph(self.precision), inputs)
+
+    def _activations(self, graph: Graph, inputs: Inputs) -> Activations:
         return Activations(graph, {"inputs": [self.model.plain_inputs(inputs)]})
+
+    def run_trunk(self, plain: Activations) -> None:
+        """Compute what no evidence changes: all up to z, but for the layers that a method adapts.
+
+        A model without z runs up to its beliefs, or else to its outputs.
+        """
+        model, graph = self.model, plain.graph
+        # Further views have a z of their own, on the way to their beliefs.
+        beliefs = (b.name for b in model.belief_sets if b.augmented or not model.latent_features)
+        needed = graph.upstream([*model.latent_features, *beliefs] or ["outputs"])
+        adapted = [name for method in self._methods for name in method.parameter_names]
+        with self.inference():
+            plain.compute(needed - graph.downstream(parameters=adapted))
 
     def encode_all(self, images: Iterable[Inputs]) -> Iterator[tuple[Inputs, Activations]]:
         """Each of `images` with what `encode` makes of it. They share the trunk in batches."""
-        remaining = iter(images)
+        remaining, graph = iter(images), self.model.graph(self.precision)
         while batch := list(islice(remaining, self.batch_size)):
-            encoded = [self.encode(inputs) for inputs in batch]
+            encoded = [self._activations(graph, inputs) for inputs in batch]
             if len(batch) > 1:
                 with self.inference():
                     Activations.share_trunk(encoded)
@@ -143,16 +162,16 @@ class ConditionedModel(nn.Module):
         """One encoded image's output.
 
         Args:
-            output: the value of the graph to decode. The caller may edit "outputs". Any other is
-                shared with `plain`, and is only to be read.
+            output: "outputs", which the caller may edit, or one of the task's `EARLY_OUTPUTS`,
+                which is shared with `plain` and is only to be read.
         """
         self.check_encoded(plain)
-        read = Activations.take if output == "outputs" else Activations.__getitem__
+        read = Activations.take if output == "outputs" else self.model.read_output
         return self._predict(plain, evidence, lambda values: read(values, output))
 
     def check_encoded(self, plain: Activations) -> None:
         """Refuse another model's encoded image, which would predict with that model's weights."""
-        if plain.graph.model is not self.model or plain.graph.precision != self.precision:
+        if plain.graph.model is not self.model or plain.graph.backend.name != self.precision:
             raise InputError("Another predictor encoded this image. Encode it again with this one.")
 
     def _predict(self, plain: Activations, given: Any, decode: Decode) -> dict[str, Any]:
@@ -172,7 +191,7 @@ class ConditionedModel(nn.Module):
         """The state in which the values of an encoded image must be read."""
         device = device_of(self.model).type
         with (
-            _LOCK,
+            lock_of(self.model.network),
             eval_mode(self.model),
             cpu_threads(self._cpu_threads if device == "cpu" else 0),
             torch.inference_mode(False),
@@ -196,20 +215,3 @@ def _conditioned(
     if not values.is_finite():
         raise NonFiniteStep
     return output
-
-
-@contextmanager
-def cpu_threads(count: int) -> Iterator[None]:
-    """See `EVIDENCE.CPU_THREADS`."""
-    before = torch.get_num_threads()
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    wanted = min(count, cores or 1)
-    # Setting the count, even to what it is, empties PyTorch's cache of convolution kernels.
-    if wanted <= 0 or wanted == before:
-        yield
-        return
-    torch.set_num_threads(wanted)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

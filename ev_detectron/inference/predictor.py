@@ -53,8 +53,10 @@ class EvidencePredictor:
         return list(self.model.classes.names)
 
     def encode(self, image: np.ndarray) -> Activations:
-        """Prepare an (H, W, 3) BGR image, so that calls with different evidence share its trunk."""
-        return self.conditioned.encode(self.inputs(image))
+        """Run the trunk on an (H, W, 3) BGR image. Calls with any evidence then take the result."""
+        encoded = self._activations(image)
+        self.conditioned.run_trunk(encoded)
+        return encoded
 
     def inputs(self, image: np.ndarray) -> dict[str, Any]:
         """The dict that the model takes for a BGR image."""
@@ -85,9 +87,9 @@ class EvidencePredictor:
             return self.conditioned.predict(image, evidence)
         return self.conditioned([{**self.inputs(image), "evidence": evidence}])[0]
 
-    def _encoded(self, image: np.ndarray | Activations) -> Activations:
+    def _activations(self, image: np.ndarray | Activations) -> Activations:
         if not isinstance(image, Activations):
-            return self.encode(image)
+            return self.conditioned.encode(self.inputs(image))
         self.conditioned.check_encoded(image)
         return image
 
@@ -97,7 +99,7 @@ class EvidencePredictor:
         """How little the model believes `evidence`. None if that names none of its classes."""
         if not (claims := self.conditioned.resolve(evidence).claims):
             return None
-        encoded = self._encoded(image)
+        encoded = self._activations(image)
         with self.conditioned.inference():
             return doubt(self.cfg, self.model, encoded, claims)
 
@@ -118,4 +120,4 @@ class EvidencePredictor:
             map of the whole image with that mean; and each path's raw "inconsistency".
         """
         self._with_energy.energy.require_calibration()
-        return self._with_energy.of(self._encoded(image))
+        return self._with_energy.of(self._activations(image))

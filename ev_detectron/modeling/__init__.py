@@ -1,8 +1,9 @@
+"""Architectures that take evidence, and adapters for those built without it."""
+
 from ..runtime import Activations, Graph, ReadingEdit, Stage
-from ..runtime.parameters import select_parameters
-from .adapters import adapt
+from .adapters import ADAPTER_REGISTRY, StockModel, adapt
 from .domain_model import DomainModel
-from .heads import EVIDENCE_HEAD_REGISTRY, EvidenceHead
+from .heads import EVIDENCE_HEAD_REGISTRY, EvidenceHead, EvidenceHeads
 from .layers.dinov2 import DINOv2
 from .meta_arch.captioner import EvidenceCaptioner
 from .meta_arch.deeplab import EvidenceDeepLab
@@ -12,6 +13,7 @@ from .meta_arch.rcnn import EvidenceRCNN
 from .protocol import BeliefSet, EvidenceModel
 
 __all__ = [
+    "ADAPTER_REGISTRY",
     "EVIDENCE_HEAD_REGISTRY",
     "Activations",
     "BeliefSet",
@@ -22,11 +24,12 @@ __all__ = [
     "EvidenceDETR",
     "EvidenceDeepLab",
     "EvidenceHead",
+    "EvidenceHeads",
     "EvidenceModel",
     "EvidenceRCNN",
     "Graph",
     "ReadingEdit",
     "Stage",
+    "StockModel",
     "adapt",
-    "select_parameters",
 ]

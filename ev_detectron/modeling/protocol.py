@@ -1,4 +1,24 @@
-"""What an architecture provides so that every conditioning method can serve it."""
+"""What an architecture provides so that every method and command can serve it.
+
+`EvidenceModel.stages` lead from "inputs" to "outputs", Detectron2's lists with a dict for each
+image. The task says what an output holds:
+
+- "instances": "instances", with `pred_boxes`, `scores` and `pred_classes`, at the output size.
+- "sem_seg": "sem_seg", (classes, height, width) logits at the output size.
+- "dense": for each domain, its (channels, height, width) values at the output size.
+- "caption": "caption", a string, and its "log_probability".
+
+The stages must also make each value that `belief_sets`, `latent_features` or an evidence head
+names, and "predicted_<domain>" for each of `domains`. `EvidenceModel.graph` checks all these names.
+
+Commands read the following values, which spare them the work at the output size. They are lists
+like "outputs". Each is derived from "outputs" unless the model lists it in `early_outputs`.
+
+- "detections": "instances" at any `image_size`. Masks may be (N, 1, M, M), relative to their boxes.
+- "boxes": the same detections at the same size, which need no masks.
+- "scores": "sem_seg" logits at any size. For "dense", each domain's logits before
+  `Domain.activate`. Those cannot be derived, so the `predict` command needs them listed.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,15 +29,25 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 
 from ..config import BACKGROUND_NAMES
-from ..errors import InputError
+from ..errors import InputError, require
 from ..evidence import ClassNames
 from ..evidence.class_names import Aliases
 from ..runtime import Activations, Graph, Stage
+from ..runtime.backends import BACKENDS
 from .heads import EvidenceHeads
+from .stages.instances import with_boxes
+from .stages.label_maps import as_class_logits
 from .stages.views import View
 
 # A logit that has probability 0 after a softmax or sigmoid, yet is finite for any method.
 RULED_OUT = -1e4
+# By task, the values that a model may provide on the way to "outputs".
+EARLY_OUTPUTS = {
+    "instances": ("detections", "boxes"),
+    "sem_seg": ("scores",),
+    "dense": ("scores",),
+    "caption": (),
+}
 
 
 class BeliefSet(NamedTuple):
@@ -29,8 +59,10 @@ class BeliefSet(NamedTuple):
         dense: whether the regions are pixels, and not objects.
         sigmoid: whether each logit stands alone, and not in a softmax.
         boxes: where regions overlap, the name of their (regions, 4 or 4 * classes) boxes, as
-            shares of the image's sides.
+            corners in normalised coordinates, from 0 to 1.
         nms_iou: the IoU over which the model keeps only the best box of a class. 1 means no NMS.
+        augmented: whether it is of a scaled or flipped view. Methods edit such a set, but take
+            neither losses nor doubt from it.
     """
 
     name: str
@@ -39,6 +71,19 @@ class BeliefSet(NamedTuple):
     sigmoid: bool = False
     boxes: str | None = None
     nms_iou: float = 0.5
+    augmented: bool = False
+
+
+def class_columns(num_classes: int) -> dict[int, int]:
+    """`BeliefSet.columns` for logits that start with the classes, in order."""
+    return {index: index for index in range(num_classes)}
+
+
+def pixel_beliefs(num_classes: int, views: Sequence[View]) -> list[BeliefSet]:
+    """The belief sets of `segmentor_stages`: that of the input, and one for each other view."""
+    beliefs = BeliefSet("logits", class_columns(num_classes), dense=True)
+    names = [view.value_name("logits") for view in views if view.is_augmented]
+    return [beliefs, *(beliefs._replace(name=name, augmented=True) for name in names)]
 
 
 def configured_classes(cfg: CfgNode) -> ClassNames:
@@ -59,6 +104,7 @@ class EvidenceModel(nn.Module):
         belief_sets: the class scores that `posterior` and `prune` edit.
         classifiers: the layers that give those scores, which `weights` adapts by default.
         latent_features: the values that make up z.
+        early_outputs: those of its task's `EARLY_OUTPUTS` that its stages make.
         views: the scales and flips over which it averages a label map.
         aliases, background_names: see `ClassNames`. They apply to classes that are set later.
         provenance: how the weights came to be. Checkpoints store it.
@@ -70,9 +116,10 @@ class EvidenceModel(nn.Module):
     num_classes: int
     classes: ClassNames
     evidence_heads: EvidenceHeads
-    belief_sets: Sequence[BeliefSet]
+    belief_sets: Sequence[BeliefSet] = ()
     classifiers: Sequence[nn.Module] = ()
-    latent_features: Sequence[str]
+    latent_features: Sequence[str] = ()
+    early_outputs: Sequence[str] = ()
     views: Sequence[View] = (View(),)
     aliases: Aliases
     background_names: Sequence[str]
@@ -82,12 +129,12 @@ class EvidenceModel(nn.Module):
     def init_evidence(
         self,
         num_classes: int,
-        evidence_heads: EvidenceHeads,
+        evidence_heads: EvidenceHeads | None = None,
         class_names: Sequence[str] | ClassNames = (),
     ) -> None:
         """Set the attributes that every architecture has alike."""
         self.num_classes = num_classes
-        self.evidence_heads = evidence_heads
+        self.evidence_heads = EvidenceHeads({}) if evidence_heads is None else evidence_heads
         self.provenance = {}
         self.classes = ClassNames([])
         if not isinstance(class_names, ClassNames):
@@ -140,7 +187,38 @@ class EvidenceModel(nn.Module):
         raise NotImplementedError
 
     def graph(self, precision: str = "exact") -> Graph:
-        return Graph(self, self.stages(), precision)
+        """The stages, with the back end for `precision`. Raises `InputError` if they are faulty."""
+        graph = Graph(self, self.stages(), BACKENDS[precision](self))
+        allowed, early = EARLY_OUTPUTS.get(self.task, ()), set(self.early_outputs)
+        demands = {
+            f"task must be one of {list(EARLY_OUTPUTS)}": self.task in EARLY_OUTPUTS,
+            f"early_outputs must be among {list(allowed)}": early <= set(allowed),
+            # The two are compared with each other, so they must have the same size.
+            "early_outputs needs 'detections' beside 'boxes'": early != {"boxes"},
+        }
+        require(f"{type(self).__name__}.", demands)
+        graph.require(["outputs"], "every model")
+        graph.require(self.early_outputs, "its early_outputs")
+        graph.require(self.latent_features, "its latent_features")
+        graph.require([f"predicted_{domain}" for domain in self.domains], "one of its domains")
+        for beliefs in self.belief_sets:
+            graph.require(filter(None, [beliefs.name, beliefs.boxes]), "one of its belief_sets")
+        for name, head in self.evidence_heads.named_heads():
+            graph.require([head.in_feature], f"its '{name}' head")
+        return graph
+
+    def read_output(self, values: Activations, name: str) -> list[dict[str, Any]]:
+        """The value `name`. An early output that the model lacks is derived from "outputs"."""
+        if name in self.early_outputs or name not in EARLY_OUTPUTS[self.task]:
+            return values[name]
+        if self.task == "instances":
+            return [{"instances": with_boxes(output["instances"])} for output in values["outputs"]]
+        if self.task == "sem_seg":
+            return [{"sem_seg": as_class_logits(output["sem_seg"])} for output in values["outputs"]]
+        raise InputError(
+            f"{type(self).__name__} needs a stage for '{name}', with each domain's logits, and "
+            f"early_outputs = ['{name}']."
+        )
 
     def activations(
         self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar, Self
 
+import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
@@ -27,8 +28,15 @@ class TrainableModel(EvidenceModel):
 
     build_objective: ClassVar[Callable[["TrainableModel", CfgNode], Objective]]
     label_keys: Sequence[str] = ()
+    pixel_mean: Tensor
+    pixel_std: Tensor
     _objective: Objective | None = None
     _frozen: Sequence[str] = ()
+
+    def set_pixel_statistics(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        """Keep the statistics by channel for `normalized_batch`. Checkpoints do not store them."""
+        for name, values in (("pixel_mean", mean), ("pixel_std", std)):
+            self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
 
     def configure_training(self, cfg: CfgNode | None) -> None:
         """Apply `EVIDENCE.TRAIN.FROZEN` and `CONSISTENCY`. Call it once all layers exist."""
@@ -54,6 +62,18 @@ class TrainableModel(EvidenceModel):
         if self.training:
             batched_inputs = [with_gathered_evidence(x, self.label_keys) for x in batched_inputs]
         return super().activations(batched_inputs, known)
+
+    def forward(self, batched_inputs: Batch, known: Mapping[str, Any] | None = None) -> Any:
+        """In training, `training_losses`. Otherwise the plain outputs, one dict for each image.
+
+        Args:
+            batched_inputs: dicts with "image", (C, H, W), and optionally the output's "height" and
+                "width". In training, each adds to the losses that it has labels or "evidence" for.
+            known: see `activations`.
+        """
+        if self.training:
+            return self.training_losses(batched_inputs, known)
+        return self.activations(list(map(self.plain_inputs, batched_inputs)))["outputs"]
 
     def learning_rate_factors(self) -> dict[nn.Parameter, float]:
         """The weights that `EvidenceTrainer` steps at a multiple of the learning rate."""

@@ -1,5 +1,7 @@
 """A model's inference as named stages, and the back ends that compute them."""
 
-from .graph import Activations, Graph, ReadingEdit, Stage
+from .activations import Activations, ReadingEdit
+from .graph import Graph
+from .stage import Stage
 
 __all__ = ["Activations", "Graph", "ReadingEdit", "Stage"]

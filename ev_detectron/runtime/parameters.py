@@ -1,12 +1,19 @@
-"""Choosing parameters by name, and switching modes safely."""
+"""A model's device, its parameters by name, and its mode."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from itertools import chain
 
+import torch
 from torch import nn
 
 from ..errors import InputError, suggestion
+
+
+def device_of(model: nn.Module) -> torch.device:
+    """The device of a model's first parameter or buffer, or the CPU if it has none."""
+    return next(chain(model.parameters(), model.buffers()), torch.empty(0)).device
 
 
 def select_parameters(model: nn.Module, patterns: Sequence[str], *, key: str) -> list[str]:
@@ -28,7 +35,7 @@ def select_parameters(model: nn.Module, patterns: Sequence[str], *, key: str) ->
 
 @contextmanager
 def eval_mode(model: nn.Module) -> Iterator[None]:
-    """Unlike Detectron2's `inference_context`, restore each module's own mode, even on errors."""
+    """Use eval mode, and then restore each module's mode, even after an error."""
     training = [module for module in model.modules() if module.training]
     for module in training:
         module.training = False

@@ -41,7 +41,7 @@ def test_evidence_has_the_same_effect_in_bfloat16(predictor, image, method, devi
     # Rounding can change which proposal survives NMS, and the scores would then be of two boxes.
     proposals = runs[1].encode(image)["proposals"]
     for run in runs:
-        run.model._propose = lambda *_: proposals
+        run.model._rcnn._propose = lambda *_: proposals
     half, exact = (run(image, evidence) for run in runs)
     assert half["conditioning"] == "conditioned"
     torch.testing.assert_close(

@@ -12,7 +12,7 @@ from ...errors import InputError, require
 from ...evidence import Claim, ResolvedEvidence
 from ...modeling import BeliefSet, EvidenceModel
 from ...runtime import Activations, ReadingEdit
-from ...runtime.graph import all_finite
+from ...runtime.activations import all_finite
 from ...runtime.parameters import select_parameters
 from ..limits import likely_detections, limit_counts
 from ..method import CONDITIONING_REGISTRY, ConditioningMethod, NonFiniteStep, claims_by_set
@@ -126,8 +126,7 @@ class GradientMethod(ConditioningMethod):
         if not self.on_beliefs:
             return []
         by_set = claims_by_set(self.model, evidence.claims)
-        # Of several views of the image, the steps see only its own.
-        return [(beliefs, claims) for beliefs, claims in by_set if "@" not in beliefs.name]
+        return [(beliefs, claims) for beliefs, claims in by_set if not beliefs.augmented]
 
     def _targets(self, evidence: ResolvedEvidence) -> dict[str, object]:
         heads = self.model.evidence_heads

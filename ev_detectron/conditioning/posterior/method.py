@@ -8,7 +8,7 @@ from ...errors import require
 from ...evidence import ResolvedEvidence
 from ...modeling import EvidenceModel
 from ...runtime import Activations, ReadingEdit
-from ...runtime.graph import Edit
+from ...runtime.activations import Edit
 from ..method import CONDITIONING_REGISTRY, BeliefMethod, claims_by_set
 from .likelihoods import Reliabilities
 from .objects import ObjectSettings, object_posterior

@@ -11,7 +11,7 @@ from detectron2.config import CfgNode
 from tabulate import tabulate
 from tqdm import tqdm
 
-from ...conditioning.wrapper import cpu_threads
+from ...conditioning.shared_state import cpu_threads
 from ...data.files.images import read_image
 from ...errors import InputError, suggestion
 from ...evaluation import EvaluationSet

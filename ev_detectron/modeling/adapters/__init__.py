@@ -1,20 +1,32 @@
 """Adapters that let models built without ev_detectron take evidence."""
 
+import logging
+
+from detectron2.utils.logger import log_first_n
 from torch import nn
 
 from ...errors import InputError
 from ..protocol import EvidenceModel
-from .base import StockModel
+from .base import ADAPTER_REGISTRY, StockModel
 from .opaque import OpaqueModel
 from .rcnn import StockPanopticFPN, StockRCNN
 from .retinanet import StockRetinaNet
 from .segmentor import StockSegmentor
 
-__all__ = ["OpaqueModel", "StockModel", "StockPanopticFPN", "adapt"]
+__all__ = [
+    "ADAPTER_REGISTRY",
+    "OpaqueModel",
+    "StockModel",
+    "StockPanopticFPN",
+    "StockRCNN",
+    "StockRetinaNet",
+    "StockSegmentor",
+    "adapt",
+]
 
 
 def adapt(network: nn.Module) -> EvidenceModel:
-    """The adapter that sees furthest into `network`. Its classes have no names yet."""
+    """`network` in the latest registered adapter that fits it. Its classes have no names yet."""
     if isinstance(network, nn.parallel.DistributedDataParallel):
         network = network.module
     if isinstance(network, EvidenceModel):
@@ -24,5 +36,15 @@ def adapt(network: nn.Module) -> EvidenceModel:
             f"Expected a torch.nn.Module, not a {type(network).__name__}. Of a DefaultPredictor, "
             "pass its `model`."
         )
-    adapters = (StockPanopticFPN, StockRCNN, StockRetinaNet, StockSegmentor)
-    return next((one for one in adapters if one.fits(network)), OpaqueModel)(network)
+    reasons = []
+    for _, adapter in reversed(list(ADAPTER_REGISTRY)):
+        if isinstance(network, adapter.stock_class):
+            if not (reason := adapter.mismatch(network)):
+                return adapter(network)
+            reasons.append(reason)
+    reason = reasons[0] if reasons else "no adapter is registered for its class"
+    message = (
+        f"Evidence can only rescore and drop what {type(network).__name__} returns, as {reason}."
+    )
+    log_first_n(logging.WARNING, message, name=__name__, key="message")
+    return OpaqueModel(network)

@@ -1,31 +1,40 @@
-"""What all adapters share."""
+"""The interface of an adapter, and their registry."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import nn
 
-from ...runtime import Stage
-from ..heads import EvidenceHeads
+from ...registry import NamedRegistry
 from ..protocol import EvidenceModel
-from ..stages.backbone import backbone_stages
 from ..stages.views import View
+
+# Entries are `StockModel`s, built as `adapter(network)`. The latest that fits is chosen.
+ADAPTER_REGISTRY = NamedRegistry("adapter")
 
 _LABELS = ("evidence", "annotations", "instances", "sem_seg")
 
 
 class StockModel(EvidenceModel):
-    """Holds a user's model, and restates its inference as stages. It never writes to it."""
+    """An adapter: it holds a user's model, and restates its inference as stages.
+
+    Attributes:
+        stock_class: the adapter is considered for instances of this class.
+        stock: the user's model, to which it never writes.
+    """
+
+    stock_class: type = nn.Module
 
     def __init__(self, network: Any, num_classes: int) -> None:
         super().__init__()
         self.stock = network
-        self.init_evidence(num_classes, EvidenceHeads({}))
+        self.init_evidence(num_classes)
         self.training = network.training
 
     @classmethod
-    def fits(cls, network: Any) -> bool:
-        raise NotImplementedError
+    def mismatch(cls, network: Any) -> str | None:
+        """Why its stages would not reproduce this `stock_class` instance, or None if they do."""
+        return None
 
     @property
     def network(self) -> nn.Module:
@@ -41,8 +50,3 @@ class StockModel(EvidenceModel):
 
     def forward(self, batched_inputs: list[dict[str, Any]]) -> Any:
         return self.stock(batched_inputs)
-
-    def trunk_stages(self) -> list[Stage]:
-        """From "images" to the backbone's outputs."""
-        pixels = Stage(["images"], "pixels", lambda images: images.tensor)
-        return [pixels, *backbone_stages(self.stock.backbone, "pixels")]

@@ -10,10 +10,11 @@ from torch import Tensor
 
 from ...errors import InputError
 from ...evidence import ClassNames
-from ...runtime import Stage
+from ...runtime import Activations, Stage
 from ...runtime.parameters import eval_mode
-from ..protocol import RULED_OUT, BeliefSet
-from ..stages.instances import as_shares, copy_instances, with_boxes
+from ..layers.unet import resized
+from ..protocol import RULED_OUT, BeliefSet, class_columns
+from ..stages.instances import as_shares, copy_instances, output_size, with_boxes
 from ..stages.label_maps import LEAST_PROBABILITY, as_class_logits, in_form_of
 from ..stages.views import View, mean_over_views
 from .base import StockModel
@@ -32,7 +33,6 @@ class OpaqueModel(StockModel):
 
     def __init__(self, network: Any) -> None:
         super().__init__(network, num_classes=0)
-        self.latent_features, self.belief_sets = [], []
         self.map_channels: int | None = None
         thresholds = (getattr(module, "test_score_thresh", None) for module in network.modules())
         self._threshold = next(filter(None, thresholds), _USUAL_SCORE_THRESHOLD)
@@ -56,37 +56,43 @@ class OpaqueModel(StockModel):
         object_columns = {index: column for column, index in enumerate(self._object_classes)}
         self.belief_sets = [
             BeliefSet("box_logits", object_columns, sigmoid=True, boxes="region_boxes", nms_iou=1),
-            BeliefSet("logits", {index: index for index in range(len(classes))}, dense=True),
+            BeliefSet("logits", class_columns(len(classes)), dense=True),
         ]
         super().set_classes(replace(classes, background_names=background), source)
 
     def stages(self) -> list[Stage]:
-        found = ["own_box_logits", "region_boxes", "own_logits"]
+        found = ["returned_box_logits", "region_boxes", "returned_logits"]
+        rescored = ["returned", "returned_box_logits", "box_logits"]
         return [
             Stage(["inputs"], "returned", self._run_views, [self.stock]),
             Stage(["returned"], found, self._beliefs),
-            Stage(["own_box_logits"], "box_logits", lambda logits: logits),
-            Stage(["own_logits"], "logits", lambda logits: logits),
-            Stage(["returned", "own_box_logits", "box_logits"], "boxes", self._rescored),
-            Stage(["boxes"], "detections", lambda boxes: boxes),
+            Stage(["returned_box_logits"], "box_logits", lambda logits: logits),
+            Stage(["returned_logits"], "logits", lambda logits: logits),
+            Stage(rescored, "detections", self._rescored, edit_flags=["box_logits"]),
+            Stage(["detections"], "boxes", lambda detections: detections),
             Stage(["logits"], "scores", lambda logits: [{"sem_seg": logits[0]}]),
-            Stage(["returned", "boxes", "own_logits", "logits"], "outputs", _outputs),
+            Stage(["returned", "detections", "logits"], "outputs", _outputs, edit_flags=["logits"]),
         ]
 
+    def read_output(self, values: Activations, name: str) -> list[dict[str, Any]]:
+        # It has the early outputs of both tasks, as its task may not be known.
+        return values[name]
+
     def _run_views(self, inputs: list[dict]) -> dict[str, Any]:
-        if not any(view.suffix for view in self.views):
+        if not any(view.is_augmented for view in self.views):
             return self._run(inputs)
         (record,) = inputs
-        height, width = record["image"].shape[-2:]
-        size = {"height": record.get("height", height), "width": record.get("width", width)}
+        height, width = output_size(record, record["image"].shape[-2:])
+        record = {**record, "height": height, "width": width}
 
         def run(view: View) -> dict[str, Any]:
-            return self._run([{**record, **size, "image": view.of(record["image"])}])
+            return self._run([{**record, "image": view.of(record["image"])}])
 
         # The first view is not flipped, and gives any other outputs.
         first = run(self.views[0])
         maps = chain([first["sem_seg"]], (run(view)["sem_seg"] for view in self.views[1:]))
-        return {**first, "sem_seg": mean_over_views(self.views, maps, list(size.values()))}
+        sized = (resized(scores[None], (height, width))[0] for scores in maps)
+        return {**first, "sem_seg": mean_over_views(self.views, sized)}
 
     def _run(self, inputs: list[dict]) -> dict[str, Any]:
         returned = self.stock(inputs)
@@ -103,19 +109,19 @@ class OpaqueModel(StockModel):
         return {**output, "instances": with_boxes(instances)}
 
     def _beliefs(self, output: dict[str, Any]) -> dict[str, Tensor | None]:
-        found: dict[str, Tensor | None] = dict.fromkeys(["own_box_logits", "region_boxes"])
+        found: dict[str, Tensor | None] = dict.fromkeys(["returned_box_logits", "region_boxes"])
         instances, sem_seg = output.get("instances"), output.get("sem_seg")
         if instances is not None:
-            found["own_box_logits"] = self._box_logits(instances)
+            found["returned_box_logits"] = self._box_logits(instances)
             if type(boxes := instances.get_fields().get("pred_boxes")) is Boxes:
                 found["region_boxes"] = as_shares(boxes.tensor, instances.image_size)
             # Beside instances, a label map may have classes of its own.
             if sem_seg is None or len(sem_seg) != len(self._object_classes) or len(sem_seg) == 1:
-                return {**found, "own_logits": None}
+                return {**found, "returned_logits": None}
         sem_seg = output["sem_seg"]
         if sem_seg.dim() != 3 or max(len(sem_seg), 2) != self.num_classes:
             raise self._miscounted(f"a 'sem_seg' of shape {tuple(sem_seg.shape)}")
-        return {**found, "own_logits": as_class_logits(sem_seg)[None]}
+        return {**found, "returned_logits": as_class_logits(sem_seg)[None]}
 
     def _box_logits(self, instances: Instances) -> Tensor:
         classes, scores = instances.pred_classes.long(), instances.scores.float()
@@ -129,10 +135,12 @@ class OpaqueModel(StockModel):
             f"{len(self._object_classes)} classes are named, but the model returns {returned}."
         )
 
-    def _rescored(self, output: dict[str, Any], plain: Tensor | None, logits: Tensor) -> list[dict]:
+    def _rescored(
+        self, output: dict[str, Any], plain: Tensor | None, logits: Tensor, edited: bool
+    ) -> list[dict]:
         if plain is None:
             return [{}]
-        if logits is plain:
+        if not edited:
             return [{"instances": output["instances"]}]
         instances = copy_instances(output["instances"])
         column = instances.pred_classes.long()[:, None]
@@ -144,9 +152,9 @@ class OpaqueModel(StockModel):
 
 
 def _outputs(
-    returned: dict[str, Any], boxes: list[dict], plain: Tensor, logits: Tensor
+    returned: dict[str, Any], detections: list[dict], logits: Tensor | None, edited: bool
 ) -> list[dict]:
-    output = returned | boxes[0]
-    if logits is not plain:
+    output = returned | detections[0]
+    if edited and logits is not None:
         output["sem_seg"] = in_form_of(returned["sem_seg"], logits[0])
     return [output]

@@ -9,39 +9,44 @@ from detectron2.structures import Boxes, ImageList
 from torch import Tensor
 
 from ...runtime import Stage
-from ..protocol import BeliefSet
-from ..stages.instances import as_shares, at_output_size
-from ..stages.roi import behaves_as
-from .base import StockModel
+from ..protocol import BeliefSet, class_columns
+from ..stages.backbone import trunk_stages
+from ..stages.instances import DETECTOR_OUTPUTS, as_shares
+from ..stages.rcnn import behaves_as
+from .base import ADAPTER_REGISTRY, StockModel
 
 
+@ADAPTER_REGISTRY.register()
 class StockRetinaNet(StockModel):
-    """Its stages take one image at a time."""
+    """`RetinaNet`. Its stages take one image at a time."""
+
+    stock_class = RetinaNet
+    early_outputs = ("detections", "boxes")
 
     def __init__(self, network: Any) -> None:
         super().__init__(network, network.num_classes)
         self.latent_features = list(network.head_in_features)
-        columns = {index: index for index in range(self.num_classes)}
+        columns = class_columns(self.num_classes)
         beliefs = BeliefSet("anchor_logits", columns, sigmoid=True, boxes="region_boxes")
         self.belief_sets = [beliefs._replace(nms_iou=network.test_nms_thresh)]
         self.classifiers = [network.head.cls_score]
 
     @classmethod
-    def fits(cls, network: Any) -> bool:
-        stock = behaves_as(network, RetinaNet, "forward_inference")
-        return stock and isinstance(network.head, RetinaNetHead)
+    def mismatch(cls, network: Any) -> str | None:
+        if not behaves_as(network, RetinaNet, "forward_inference"):
+            return "it overrides the inference of RetinaNet"
+        return None if isinstance(network.head, RetinaNetHead) else "its head is no RetinaNetHead"
 
     def stages(self) -> list[Stage]:
         stock, z, scored = self.stock, self.latent_features, ["anchor_logits", "anchor_deltas"]
         return [
-            Stage(["inputs"], "images", stock.preprocess_image),
-            *self.trunk_stages(),
+            *trunk_stages(stock.preprocess_image, stock.backbone),
             Stage(z, "anchors", lambda *maps: stock.anchor_generator(list(maps)), fixed=True),
             Stage(z, scored, self._score, [stock.head], heavy=True),
             Stage(["images", "anchors", "anchor_deltas"], "region_boxes", self._locate),
             Stage(["images", "anchors", *scored], "boxes", self._select),
             Stage(["boxes"], "detections", lambda boxes: boxes),
-            Stage(["inputs", "detections"], "outputs", at_output_size),
+            DETECTOR_OUTPUTS,
         ]
 
     def _score(self, *z: Tensor) -> dict[str, Tensor]:

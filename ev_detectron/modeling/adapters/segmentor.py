@@ -11,35 +11,32 @@ from detectron2.structures import ImageList
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...errors import InputError
 from ...runtime import Stage
-from ..protocol import BeliefSet
-from ..stages.backbone import normalized_batch
-from ..stages.label_maps import logits_at_output_size
-from ..stages.roi import behaves_as
-from ..stages.views import View, mean_over_views, moved_alike, with_suffix
-from .base import StockModel
+from ..layers.unet import resized
+from ..protocol import pixel_beliefs
+from ..stages.backbone import normalized_batch, trunk_stages
+from ..stages.rcnn import behaves_as
+from ..stages.segmentor import segmentor_stages
+from ..stages.views import View
+from .base import ADAPTER_REGISTRY, StockModel
+
+NO_PIXEL_CLASSIFIER = "its sem_seg_head has no convolution called predictor"
 
 
 def pixel_classifier(head: nn.Module) -> nn.Conv2d | None:
+    """The layer that gives a segmentation head's logits, if it has the usual one."""
     predictor = getattr(head, "predictor", None)
     return predictor if isinstance(predictor, nn.Conv2d) else None
 
 
-def label_map_stages(head: Any, features: Sequence[str]) -> list[Stage]:
-    """From the backbone's `features` to the "scores" of each image, without its padding."""
+def logits_stage(head: Any, features: Sequence[str]) -> Stage:
+    """From the backbone's `features` to the head's (N, classes, height, width) "logits"."""
 
     def classify(*z: Tensor) -> Tensor:
         maps = dict(zip(features, z, strict=True))
         return head.layers(maps) if _ends_by_resizing(head) else head(maps, None)[0]
 
-    def crop(images: ImageList, logits: Tensor) -> list[dict]:
-        return [{"sem_seg": scores} for scores in _pixel_logits(head, images, logits)]
-
-    return [
-        Stage(features, "logits", classify, [head], heavy=True),
-        Stage(["images", "logits"], "scores", crop),
-    ]
+    return Stage(features, "logits", classify, [head], heavy=True)
 
 
 def _ends_by_resizing(head: Any) -> bool:
@@ -47,19 +44,25 @@ def _ends_by_resizing(head: Any) -> bool:
     return behaves_as(head, SemSegFPNHead) or behaves_as(head, DeepLabV3PlusHead)
 
 
-def _pixel_logits(head: Any, images: ImageList, logits: Tensor) -> list[Tensor]:
+def resize_logits(
+    head: Any, logits: Tensor, images: ImageList, row: int, size: Sequence[int]
+) -> Tensor:
+    """(classes, *size): one image's part of a batch's "logits", enlarged as the head does it."""
+    logits, (height, width) = logits[row : row + 1], images.image_sizes[row]
     if _ends_by_resizing(head):
         logits = F.interpolate(
             logits.contiguous(), scale_factor=head.common_stride, mode="bilinear"
         )
-    sized = zip(logits, images.image_sizes, strict=True)
-    return [padded[:, :height, :width] for padded, (height, width) in sized]
+    return resized(logits[..., :height, :width], size)[0]
 
 
+@ADAPTER_REGISTRY.register()
 class StockSegmentor(StockModel):
-    """With several views, the steps see only the input's own, as in `EvidenceDeepLab`."""
+    """`SemanticSegmentor`, over one view of the image or several."""
 
     task = "sem_seg"
+    stock_class = SemanticSegmentor
+    early_outputs = ("scores",)
 
     def __init__(self, network: Any) -> None:
         classifier = network.sem_seg_head.predictor
@@ -69,62 +72,20 @@ class StockSegmentor(StockModel):
         self.set_views(self.views)
 
     @classmethod
-    def fits(cls, network: Any) -> bool:
+    def mismatch(cls, network: Any) -> str | None:
         if not behaves_as(network, SemanticSegmentor):
-            return False
+            return "it overrides the inference of SemanticSegmentor"
+        if (classifier := pixel_classifier(network.sem_seg_head)) is None:
+            return NO_PIXEL_CLASSIFIER
         # A single channel is no softmax. `OpaqueModel` reads it as a class against the background.
-        classifier = pixel_classifier(network.sem_seg_head)
-        return classifier is not None and classifier.out_channels > 1
+        return None if classifier.out_channels > 1 else "its sem_seg_head has a single channel"
 
     def set_views(self, views: Sequence[View]) -> None:
         super().set_views(views)
-        columns = {index: index for index in range(self.num_classes)}
-        suffixes = dict.fromkeys(["", *(view.suffix for view in views)])
-        self.belief_sets = [BeliefSet(f"logits{end}", columns, dense=True) for end in suffixes]
+        self.belief_sets = pixel_beliefs(self.num_classes, views)
 
     def stages(self) -> list[Stage]:
-        classify, crop = label_map_stages(self.stock.sem_seg_head, self.latent_features)
-        several = any(view.suffix for view in self.views)
-        return [
-            Stage(["inputs"], "images", partial(normalized_batch, self.stock)),
-            *(self._view_stages(classify) if several else [*self.trunk_stages(), classify, crop]),
-            Stage(["inputs", "scores"], "outputs", logits_at_output_size),
-        ]
-
-    def _view_stages(self, classify: Stage) -> list[Stage]:
-        """From "images" to "scores". A change of z in the input's own view reaches the others."""
-        trunk, features = self.trunk_stages(), self.latent_features
-        stages = with_suffix(trunk, "_unmoved", shared=["images"])
-        stages += [Stage([f"{name}_unmoved"], name, lambda z: z) for name in features]
-        stages.append(classify)
-        by_view = []
-        for view in self.views:
-            unmoved = f"_unmoved{view.suffix}"
-            images = f"images{unmoved}" if view.suffix else "images"
-            by_view += [images, f"logits{view.suffix}"]
-            if not view.suffix:
-                continue
-            stages.append(Stage(["inputs"], images, partial(self._preprocess, view)))
-            stages += with_suffix(trunk, unmoved, shared=[])
-            for name in features:
-                reads = ["images", f"{name}_unmoved", name, images, name + unmoved]
-                stages.append(Stage(reads, name + view.suffix, partial(moved_alike, view)))
-            stages += with_suffix([classify], view.suffix, shared=[])
-        return [*stages, Stage(["images", *by_view], "scores", self._mean_logits)]
-
-    def _preprocess(self, view: View, inputs: list[dict[str, Any]]) -> ImageList:
-        pixels = [view.of(record["image"]) for record in inputs]
-        images = normalized_batch(self.stock, [{"image": image} for image in pixels])
-        # A backbone that pads to a fixed square would cut off the rest.
-        side = max(images.tensor.shape[-2:])
-        if any(max(size) > side for size in images.image_sizes):
-            raise InputError(f"The backbone takes {side} pixels. Set TEST.AUG.MAX_SIZE to that.")
-        return images
-
-    def _mean_logits(self, images: ImageList, *by_view: Any) -> list[dict]:
-        head, scores = self.stock.sem_seg_head, []
-        for row, size in enumerate(images.image_sizes):
-            views = zip(by_view[::2], by_view[1::2], strict=True)
-            maps = (_pixel_logits(head, padded, logits)[row] for padded, logits in views)
-            scores.append({"sem_seg": mean_over_views(self.views, maps, size)})
-        return scores
+        head, z = self.stock.sem_seg_head, self.latent_features
+        trunk = trunk_stages(partial(normalized_batch, self.stock), self.stock.backbone)
+        resize = partial(resize_logits, head)
+        return segmentor_stages(trunk, z, [logits_stage(head, z)], self.views, resize)

@@ -1,10 +1,9 @@
 """Show, Attend and Tell as the primary task, with evidence heads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone
@@ -15,20 +14,21 @@ from ...evidence import ClassNames, Evidence
 from ...runtime import Activations, Stage
 from ..heads import CaptionHead, EvidenceHeads, build_evidence_heads
 from ..layers.class_neck import ClassNeck
-from ..protocol import BeliefSet, configured_classes
-from ..stages.backbone import backbone_stages, normalized_batch
+from ..protocol import BeliefSet, class_columns, configured_classes
+from ..stages.backbone import normalized_batch, trunk_stages
 from ..stages.grid import choose_grid, pool_grid
 from ..trainable import TrainableModel
 
 
 @META_ARCH_REGISTRY.register()
 class EvidenceCaptioner(TrainableModel):
-    """A backbone, and the caption head's decoder on it. z is "grid", which that attends to."""
+    """A backbone, and the caption head's decoder on it. z is "grid", which that attends to.
+
+    A training input's labels are its "captions". An output has "caption" and "log_probability".
+    """
 
     task = "caption"
     label_keys = ("captions",)
-    pixel_mean: Tensor
-    pixel_std: Tensor
 
     @configurable
     def __init__(
@@ -72,15 +72,14 @@ class EvidenceCaptioner(TrainableModel):
             raise InputError("MODEL.CAPTIONER.BEAM_WIDTH must be 1 or more.")
         self.backbone, self.neck, self.captioner = backbone, neck, captioner
         self.init_evidence(num_classes, evidence_heads, class_names)
-        columns = {index: index for index in range(num_classes)}
+        columns = class_columns(num_classes)
         self.belief_sets = [BeliefSet("presence", columns, sigmoid=True)] if neck else []
         self.classifiers = [neck.classifier] if neck else []
         self.latent_features = ["presence", "grid"] if neck else ["grid"]
         self.grid_feature, self.grid_size = grid_feature, grid_size
         self.beam_width, self.distinct_pairs = beam_width, distinct_pairs
         self.input_format = input_format
-        for name, values in (("pixel_mean", pixel_mean), ("pixel_std", pixel_std)):
-            self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
+        self.set_pixel_statistics(pixel_mean, pixel_std)
         self.configure_training(training_cfg)
 
     @classmethod
@@ -118,23 +117,6 @@ class EvidenceCaptioner(TrainableModel):
             "training_cfg": cfg,
         }
 
-    def forward(
-        self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
-    ) -> Any:
-        """
-        Args:
-            batched_inputs: dicts with "image", (C, H, W). In training, each also has "captions" to
-                learn from, "evidence" or both.
-            known: see `activations`.
-
-        Returns:
-            In training, `loss_caption` and `loss_<name>` for each head. Otherwise, for each image,
-            its plain "caption", and that caption's "log_probability".
-        """
-        if self.training:
-            return self.training_losses(batched_inputs, known)
-        return self.activations([self.plain_inputs(one) for one in batched_inputs])["outputs"]
-
     def prepare(self, training_records: Sequence[dict[str, Any]]) -> None:
         captioner = self.captioner
         captions = [text for record in training_records for text in record.get("references", [])]
@@ -160,9 +142,7 @@ class EvidenceCaptioner(TrainableModel):
     def stages(self) -> list[Stage]:
         pool = partial(pool_grid, size=self.grid_size)
         return [
-            Stage(["inputs"], "images", partial(normalized_batch, self)),
-            Stage(["images"], "pixels", lambda images: images.tensor),
-            *backbone_stages(self.backbone, "pixels"),
+            *trunk_stages(partial(normalized_batch, self), self.backbone),
             Stage(["images", self.grid_feature], "pooled" if self.neck else "grid", pool),
             *(self.neck.stages() if self.neck else []),
             Stage([self.captioner.in_feature], "outputs", self._describe, [self.captioner]),

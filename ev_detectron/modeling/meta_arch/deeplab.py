@@ -1,6 +1,6 @@
 """DeepLabV3 and V3+ with evidence heads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -20,17 +20,17 @@ from ...runtime import Activations, Stage
 from ..domain_model import DomainModel, on_grid
 from ..heads import EvidenceHeads, build_evidence_heads
 from ..layers.dense_heads import DenseHeads, build_dense_heads
-from ..layers.fusion import EVIDENCE_INPUT, EvidenceFusion, build_fusion
-from ..protocol import BeliefSet, configured_classes
-from ..stages.backbone import backbone_stages, common_stride
+from ..layers.fusion import EvidenceFusion, build_fusion
+from ..protocol import configured_classes, pixel_beliefs
+from ..stages.backbone import common_stride, normalized_batch, trunk_stages
 from ..stages.grid import choose_grid, pool_grid, unpadded
 from ..stages.label_maps import (
     balanced_cross_entropy,
-    logits_at_output_size,
-    move_map,
     pixel_presence,
+    resize_unpadded,
 )
-from ..stages.views import View, build_views, moved_alike, with_suffix
+from ..stages.segmentor import segmentor_stages
+from ..stages.views import View, build_views
 
 _HEADS = ("DeepLabV3PlusHead", "DeepLabV3Head")
 
@@ -39,15 +39,15 @@ _HEADS = ("DeepLabV3PlusHead", "DeepLabV3Head")
 class EvidenceDeepLab(SemanticSegmentor, DomainModel):
     """`SemanticSegmentor` with a DeepLab head, plus `evidence_heads`. Its other keys are stock.
 
-    z is "aspp", the encoder's output. With several views, the steps see only the input's own, and
-    the weights or the change of z that they arrive at serve all of them.
+    z is "aspp", the encoder's output. A training input's labels are its "sem_seg".
     """
 
     task = own_domain = "sem_seg"
+    early_outputs = ("scores",)
+    # `SemanticSegmentor` comes first among the bases, and has a `forward` too.
+    forward = DomainModel.forward
     # Inherited from Detectron2, which has no type information.
     backbone: Backbone
-    pixel_mean: Tensor
-    pixel_std: Tensor
     sem_seg_head: DeepLabV3Head | DeepLabV3PlusHead
 
     @configurable
@@ -85,12 +85,8 @@ class EvidenceDeepLab(SemanticSegmentor, DomainModel):
         self.fusion = fusion
         self.dense_heads = dense_heads or DenseHeads()
         self.views = list(views)
-        columns = {index: index for index in range(self.num_classes)}
         self.classifiers = [self.sem_seg_head.predictor]
-        self.belief_sets = [
-            BeliefSet(f"logits{suffix}", columns, dense=True)
-            for suffix in dict.fromkeys(["", *(view.suffix for view in views)])
-        ]
+        self.belief_sets = pixel_beliefs(self.num_classes, views)
         self.latent_features = ["aspp"]
         self.grid_feature = grid_feature
         self.grid_size = grid_size
@@ -129,23 +125,6 @@ class EvidenceDeepLab(SemanticSegmentor, DomainModel):
             "training_cfg": cfg,
         }
 
-    def forward(
-        self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
-    ) -> Any:
-        """
-        Args:
-            batched_inputs: as for `SemanticSegmentor`. In training, each dict has "sem_seg",
-                "evidence" or both, and adds to the losses that it has labels for.
-            known: see `activations`.
-
-        Returns:
-            In training, `loss_sem_seg` and `loss_<name>` for each head. Otherwise, for each image,
-            "sem_seg": its plain logits, (classes, height, width).
-        """
-        if self.training:
-            return self.training_losses(batched_inputs, known)
-        return self.activations([self.plain_inputs(one) for one in batched_inputs])["outputs"]
-
     def losses(self, values: Activations) -> dict[str, Tensor]:
         losses = {**self.head_losses(values), **self.dense_losses(values)}
         if self.trains_primary_task():
@@ -173,48 +152,24 @@ class EvidenceDeepLab(SemanticSegmentor, DomainModel):
 
     def stages(self) -> list[Stage]:
         encoder, decoder = self._encoder_stages(), self._decoder_stages()
-        stages = [
-            Stage(["inputs"], "images", partial(self._preprocess, View())),
-            *encoder,
-            Stage(["unmoved_aspp"], "aspp", lambda z: z),
-            *decoder,
+        return [
+            *segmentor_stages(encoder, self.latent_features, decoder, self.views, resize_unpadded),
             Stage(["images", self.grid_feature], "grid", partial(pool_grid, size=self.grid_size)),
             Stage(["images", "logits"], "presence", self._presence),
             *self.domain_stages(),
             on_grid("sem_seg", "logits"),
-        ]
-        for view in self.views:
-            if suffix := view.suffix:
-                reads = [
-                    "images",
-                    "unmoved_aspp",
-                    "aspp",
-                    f"images{suffix}",
-                    f"unmoved_aspp{suffix}",
-                ]
-                stages += [
-                    Stage(["inputs"], f"images{suffix}", partial(self._preprocess, view)),
-                    *with_suffix(encoder, suffix, shared=[EVIDENCE_INPUT]),
-                    Stage(reads, f"aspp{suffix}", partial(moved_alike, view)),
-                    *with_suffix(decoder, suffix, shared=[]),
-                ]
-        by_view = [name + view.suffix for view in self.views for name in ("images", "logits")]
-        return [
-            *stages,
-            Stage(["images", *by_view], "scores", self._mean_logits),
-            Stage(["inputs", "scores"], "outputs", logits_at_output_size),
         ]
 
     def _encoder_stages(self) -> list[Stage]:
         head, top = self.sem_seg_head, self.sem_seg_head.in_features[-1]
         aspp = head.aspp if isinstance(head, DeepLabV3Head) else head.decoder[top]["project_conv"]
         fusion = self.fusion
-        encoded = "encoded" if fusion else "unmoved_aspp"
+        encoded = "encoded" if fusion else "aspp"
+        preprocess = partial(normalized_batch, self, divisibility=self._divisibility)
         return [
-            Stage(["images"], "pixels", lambda images: images.tensor),
-            *backbone_stages(self.backbone, "pixels"),
+            *trunk_stages(preprocess, self.backbone),
             Stage([top], encoded, lambda x: aspp(self.input_dropout(x)), [aspp], heavy=True),
-            *(fusion.stages({"encoded": "unmoved_aspp"}, self.classes) if fusion else []),
+            *(fusion.stages({"encoded": "aspp"}, self.classes) if fusion else []),
         ]
 
     def _decoder_stages(self) -> list[Stage]:
@@ -235,26 +190,9 @@ class EvidenceDeepLab(SemanticSegmentor, DomainModel):
         coarse = F.interpolate(coarse, fine.shape[-2:], mode="bilinear")
         return level["fuse_conv"](torch.cat([fine, coarse], dim=1))
 
-    def _preprocess(self, view: View, inputs: list[dict[str, Any]]) -> ImageList:
-        images = (view.of(one["image"].to(self.device)) for one in inputs)
-        normalized = [(image - self.pixel_mean) / self.pixel_std for image in images]
-        return ImageList.from_tensors(normalized, self._divisibility)
-
     def _presence(self, images: ImageList, logits: Tensor) -> Tensor:
         maps = unpadded(images, logits)
         return torch.stack([pixel_presence(one, own_gradient=not self.training) for one in maps])
-
-    def _mean_logits(self, images: ImageList, *by_view: Any) -> list[dict]:
-        """Logits for each pixel of the input image."""
-        scores = []
-        for row, size in enumerate(images.image_sizes):
-            maps = (
-                move_map(logits[row], own, row, size, flip=view.flip)
-                for view, own, logits in zip(self.views, by_view[::2], by_view[1::2], strict=True)
-            )
-            total = sum(maps, next(maps))
-            scores.append({"sem_seg": total / len(self.views) if self.views[1:] else total})
-        return scores
 
 
 def _check_head(head: CfgNode) -> None:

@@ -1,6 +1,6 @@
 """Networks from an image to dense domains, such as depth and normals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -14,20 +14,23 @@ from ...errors import require
 from ...evidence import ClassNames
 from ...runtime import Activations, Stage
 from ..domain_model import DomainModel
-from ..heads import EvidenceHeads
 from ..layers.dense_heads import DenseHeads, build_dense_heads
 from ..layers.unet import resized
-from ..protocol import BeliefSet, configured_classes
-from ..stages.backbone import backbone_stages, common_stride, normalized_batch
+from ..protocol import BeliefSet, class_columns, configured_classes
+from ..stages.backbone import common_stride, normalized_batch, trunk_stages
+from ..stages.instances import output_size
 
 
 @META_ARCH_REGISTRY.register()
 class DenseModel(DomainModel):
-    """UNets, or heads on a backbone. If "sem_seg" is among its domains, that takes evidence."""
+    """UNets, or heads on a backbone. If "sem_seg" is among its domains, that takes evidence.
+
+    A training input's labels are its "domains", as `Maps`. An output has each domain's
+    (channels, height, width) values. "sem_seg" holds logits, as in Detectron2.
+    """
 
     task = "dense"
-    pixel_mean: Tensor
-    pixel_std: Tensor
+    early_outputs = ("scores",)
 
     @configurable
     def __init__(
@@ -44,14 +47,12 @@ class DenseModel(DomainModel):
     ) -> None:
         super().__init__()
         self.backbone, self.dense_heads, self.input_format = backbone, dense_heads, input_format
-        self.register_buffer("pixel_mean", torch.tensor(pixel_mean).view(-1, 1, 1), False)
-        self.register_buffer("pixel_std", torch.tensor(pixel_std).view(-1, 1, 1), False)
+        self.set_pixel_statistics(pixel_mean, pixel_std)
         self.has_classes = num_classes > 0
-        self.init_evidence(num_classes, EvidenceHeads({}), class_names)
-        self.belief_sets, self.latent_features = [], dense_heads.in_features
+        self.init_evidence(num_classes, class_names=class_names)
+        self.latent_features = dense_heads.in_features
         if "sem_seg" in dense_heads.domains:
-            columns = {index: index for index in range(num_classes)}
-            self.belief_sets = [BeliefSet("dense_sem_seg", columns, dense=True)]
+            self.belief_sets = [BeliefSet("dense_sem_seg", class_columns(num_classes), dense=True)]
             self.classifiers = list(dense_heads.decoders["sem_seg"].children())[-1:]
         self._divisibility = common_stride(backbone) if backbone else 1
         self.configure_training(training_cfg)
@@ -78,23 +79,6 @@ class DenseModel(DomainModel):
             "training_cfg": cfg,
         }
 
-    def forward(
-        self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
-    ) -> Any:
-        """
-        Args:
-            batched_inputs: dicts with "image", (C, H, W), and optionally the output's "height" and
-                "width". In training each has "domains": the `Maps` that it has labels for.
-            known: see `activations`.
-
-        Returns:
-            In training, `loss_<domain>` for each domain. Otherwise, for each image, each domain's
-            (channels, height, width) values. "sem_seg" holds logits, as in Detectron2.
-        """
-        if self.training:
-            return self.training_losses(batched_inputs, known)
-        return self.activations([self.plain_inputs(one) for one in batched_inputs])["outputs"]
-
     def losses(self, values: Activations) -> dict[str, Tensor]:
         # DistributedDataParallel needs a gradient for every trained layer of the backbone.
         unread = set(self.backbone.output_shape() if self.backbone else ())
@@ -104,14 +88,9 @@ class DenseModel(DomainModel):
 
     def stages(self) -> list[Stage]:
         logits = [f"dense_{name}" for name in self.dense_heads.domains]
+        preprocess = partial(normalized_batch, self, divisibility=self._divisibility)
         return [
-            Stage(
-                ["inputs"],
-                "images",
-                partial(normalized_batch, self, divisibility=self._divisibility),
-            ),
-            Stage(["images"], "pixels", lambda images: images.tensor),
-            *(backbone_stages(self.backbone, "pixels") if self.backbone else []),
+            *trunk_stages(preprocess, self.backbone),
             *self.domain_stages(),
             Stage(["frame", *logits], "scores", self._unpadded),
             Stage(["inputs", "scores"], "outputs", _at_output_size),
@@ -136,7 +115,6 @@ def values_at(domain: str, logits: Tensor, height: int, width: int) -> Tensor:
 def _at_output_size(inputs: list[dict], scores: list[dict]) -> list[dict]:
     outputs = []
     for one, logits in zip(inputs, scores, strict=True):
-        height, width = one["image"].shape[1:]
-        size = one.get("height", height), one.get("width", width)
+        size = output_size(one, one["image"].shape[1:])
         outputs.append({name: values_at(name, own, *size) for name, own in logits.items()})
     return outputs

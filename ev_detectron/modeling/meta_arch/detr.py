@@ -1,6 +1,6 @@
 """A pretrained DETR as a Detectron2 meta-architecture, with a mask head on its boxes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -17,13 +17,12 @@ from torchvision.ops import box_convert
 from ...errors import InputError, require
 from ...evidence import ClassNames
 from ...runtime import Activations, Stage
-from ..heads import EvidenceHeads
 from ..layers.detr_loss import set_losses
 from ..layers.detr_transformer import DetrDecoder, DetrEncoder
-from ..protocol import BeliefSet, configured_classes
-from ..stages.backbone import backbone_stages, normalized_batch
+from ..protocol import BeliefSet, class_columns, configured_classes
+from ..stages.backbone import normalized_batch, trunk_stages
 from ..stages.grid import unpadded
-from ..stages.instances import at_output_size, copy_instances
+from ..stages.instances import DETECTOR_OUTPUTS, copy_instances
 from ..trainable import TrainableModel
 
 # The mask head learns on true boxes whose sides are moved by about this share of their size.
@@ -36,8 +35,7 @@ _CLASSIFIER_RATE_FACTOR = 10.0
 class EvidenceDETR(TrainableModel):
     """DETR's ResNet and encoder stay frozen. The pyramid and the mask head always train."""
 
-    pixel_mean: Tensor
-    pixel_std: Tensor
+    early_outputs = ("detections", "boxes")
 
     @configurable
     def __init__(
@@ -87,10 +85,9 @@ class EvidenceDETR(TrainableModel):
         self.score_threshold = score_threshold
         self.detections_per_image = detections_per_image
         self.input_format = input_format
-        for name, values in (("pixel_mean", pixel_mean), ("pixel_std", pixel_std)):
-            self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
-        self.init_evidence(num_classes, EvidenceHeads({}), class_names)
-        columns = {index: index for index in range(num_classes)}
+        self.set_pixel_statistics(pixel_mean, pixel_std)
+        self.init_evidence(num_classes, class_names=class_names)
+        columns = class_columns(num_classes)
         self.belief_sets = [BeliefSet("query_logits", columns, boxes="region_boxes", nms_iou=1)]
         self.classifiers = [self.cls_score]
         self.latent_features = ["queries"]
@@ -130,14 +127,6 @@ class EvidenceDETR(TrainableModel):
             "input_format": cfg.INPUT.FORMAT,
             "training_cfg": cfg,
         }
-
-    def forward(
-        self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
-    ) -> Any:
-        """As `GeneralizedRCNN`. The losses are `loss_mask`, and DETR's own if it trains."""
-        if self.training:
-            return self.training_losses(batched_inputs, known)
-        return self.activations(batched_inputs)["outputs"]
 
     def learning_rate_factors(self) -> dict[nn.Parameter, float]:
         return dict.fromkeys(self.cls_score.parameters(), _CLASSIFIER_RATE_FACTOR)
@@ -181,9 +170,7 @@ class EvidenceDETR(TrainableModel):
         mask_inputs = ["boxes", "query_boxes", *self.mask_features]
         mask_modules = [self.mask_head] if self.mask_head else []
         return [
-            Stage(["inputs"], "images", partial(normalized_batch, self)),
-            Stage(["images"], "pixels", lambda images: images.tensor),
-            *backbone_stages(self.backbone, "pixels"),
+            *trunk_stages(partial(normalized_batch, self), self.backbone),
             Stage(["images", "res5"], "memory", self._encode, [self.encoder]),
             Stage(["memory"], "queries", self._decode, [self.decoder]),
             Stage(["queries"], "query_logits", self.cls_score, [self.cls_score]),
@@ -191,7 +178,7 @@ class EvidenceDETR(TrainableModel):
             Stage(["images", "region_boxes"], "query_boxes", _in_pixels),
             Stage(["images", "query_logits", "query_boxes"], "boxes", self._select),
             Stage(mask_inputs, "detections", self._with_masks, mask_modules, heavy=True),
-            Stage(["inputs", "detections"], "outputs", at_output_size),
+            DETECTOR_OUTPUTS,
         ]
 
     def _encode(self, images: ImageList, res5: Tensor) -> list[Tensor]:

@@ -24,11 +24,11 @@ from ..heads import EvidenceHeads, build_evidence_heads
 from ..layers.dense_heads import DenseHeads, build_dense_heads
 from ..layers.fusion import EvidenceFusion, build_fusion
 from ..protocol import configured_classes
-from ..stages.backbone import backbone_stages
+from ..stages.backbone import trunk_stages
 from ..stages.grid import choose_grid, pool_grid
-from ..stages.instances import at_output_size
+from ..stages.instances import DETECTOR_OUTPUTS
 from ..stages.pasted_masks import paste_on_grid
-from ..stages.roi import roi_stages
+from ..stages.rcnn import rcnn_stages
 
 # Presence of a class in an image that has no proposal at all.
 _NO_REGION_LOG_ODDS = -20.0
@@ -40,6 +40,7 @@ _LEAST_COMPARED_SCORE = 0.3
 class EvidenceRCNN(GeneralizedRCNN, DomainModel):
     """`GeneralizedRCNN` plus `evidence_heads`. All other keys and plain inference are stock."""
 
+    early_outputs = ("detections", "boxes")
     # Inherited from Detectron2, which has no type information.
     backbone: Backbone
     proposal_generator: nn.Module
@@ -75,8 +76,8 @@ class EvidenceRCNN(GeneralizedRCNN, DomainModel):
         self.latent_features = list(self.backbone.output_shape())
         # By backbone output, the value that the detector reads for it.
         self._fused = {name: f"fused_{name}" if fusion else name for name in self.latent_features}
-        roi = roi_stages(self.roi_heads, self._fused)
-        if roi is None or self.proposal_generator is None:
+        rcnn = rcnn_stages(self.roi_heads, self._fused)
+        if rcnn is None or self.proposal_generator is None:
             raise InputError(
                 "EvidenceRCNN needs an RPN, and Detectron2's standard, Res5 or cascade heads in "
                 f"MODEL.ROI_HEADS.NAME, not '{type(self.roi_heads).__name__}'."
@@ -84,8 +85,8 @@ class EvidenceRCNN(GeneralizedRCNN, DomainModel):
         self.init_evidence(self.roi_heads.num_classes, evidence_heads, class_names)
         self.fusion = fusion
         self.dense_heads = dense_heads or DenseHeads()
-        self._roi = roi
-        self.belief_sets, self.classifiers = [roi.beliefs()], roi.classifiers
+        self._rcnn = rcnn
+        self.belief_sets, self.classifiers = [rcnn.beliefs()], rcnn.classifiers
         self.own_domain = "masks" if self.roi_heads.mask_on else ""
         self.grid_feature = grid_feature
         self.grid_size = grid_size
@@ -112,20 +113,9 @@ class EvidenceRCNN(GeneralizedRCNN, DomainModel):
     def forward(
         self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
     ) -> Any:
-        """
-        Args:
-            batched_inputs: as for `GeneralizedRCNN`. In training, each dict has "instances",
-                "evidence" or both, and adds to the losses that it has labels for.
-            known: see `activations`.
-
-        Returns:
-            In training, the detector's losses, `loss_<name>` for each head, and the config's terms.
-            Otherwise the plain predictions: `ConditionedModel` is what applies evidence.
-        """
-        if self.training:
-            return self.training_losses(batched_inputs, known)
-        if self.fusion:
-            return self.activations([self.plain_inputs(one) for one in batched_inputs])["outputs"]
+        """As `TrainableModel.forward`. A training input's labels are its "instances"."""
+        if self.training or self.fusion:
+            return DomainModel.forward(self, batched_inputs, known)
         return self.inference(batched_inputs)
 
     def losses(self, values: Activations) -> dict[str, Tensor]:
@@ -156,24 +146,13 @@ class EvidenceRCNN(GeneralizedRCNN, DomainModel):
         return {name: scale * loss for name, loss in losses.items()}
 
     def stages(self) -> list[Stage]:
-        z = list(self._fused.values())
         return [
-            Stage(["inputs"], "images", self.preprocess_image),
-            Stage(["images"], "pixels", lambda images: images.tensor),
-            *backbone_stages(self.backbone, "pixels"),
+            *trunk_stages(self.preprocess_image, self.backbone),
             *(self.fusion.stages(self._fused, self.classes) if self.fusion else []),
             Stage(["images", self.grid_feature], "grid", partial(pool_grid, size=self.grid_size)),
-            Stage(
-                ["images", *z],
-                "proposals",
-                self._propose,
-                [self.proposal_generator],
-                fixed=True,
-                heavy=True,
-            ),
-            *self._roi.stages(),
+            *self._rcnn.stages(self.proposal_generator),
             Stage(["proposals", "box_logits"], "presence", self._presence),
-            Stage(["inputs", "detections"], "outputs", at_output_size),
+            DETECTOR_OUTPUTS,
             *self.domain_stages(),
             Stage(["frame", "detections"], "predicted_masks", self._confident_masks),
         ]
@@ -220,11 +199,6 @@ class EvidenceRCNN(GeneralizedRCNN, DomainModel):
                 scores.split(counts),
             )
         return replace(pasted, logits=[mask_logits, class_logits])
-
-    def _propose(self, images: ImageList, *z: Tensor) -> list[Instances]:
-        # Heads train on the proposals that they will meet at test time, which need no labels.
-        with eval_mode(self.proposal_generator), torch.no_grad():
-            return self.proposal_generator(images, dict(zip(self._fused, z, strict=True)))[0]
 
     def _presence(self, proposals: list[Instances], box_logits: Tensor) -> Tensor:
         """(N, classes): each class's log-odds against the background, in its best region."""

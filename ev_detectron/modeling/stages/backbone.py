@@ -1,6 +1,7 @@
 """Cutting a backbone into stages, so that only those after an adapted layer run again."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,10 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...runtime import Stage
-from ...runtime.backends.fused_resnet import fused
 
-# In bfloat16, these would make most of the rounding error of a whole ResNet.
-_PRECISE = ("stem", "res2")
 _stage = partial(Stage, heavy=True, batched=True)
 
 
@@ -39,6 +37,17 @@ def normalized_batch(model: Any, inputs: list[dict[str, Any]], divisibility: int
     return ImageList.from_tensors(normalized, model.backbone.size_divisibility, **constraints)
 
 
+def trunk_stages(
+    preprocess: Callable[[list[dict[str, Any]]], ImageList], backbone: Backbone | None
+) -> list[Stage]:
+    """From "inputs" to "images", their (N, C, H, W) "pixels", and the backbone's outputs."""
+    return [
+        Stage(["inputs"], "images", preprocess),
+        Stage(["images"], "pixels", lambda images: images.tensor),
+        *(backbone_stages(backbone, "pixels") if backbone else []),
+    ]
+
+
 def backbone_stages(backbone: Backbone, source: str) -> list[Stage]:
     """Stages from the image tensor named `source` to each of the backbone's outputs."""
     outputs = list(backbone.output_shape())
@@ -47,7 +56,7 @@ def backbone_stages(backbone: Backbone, source: str) -> list[Stage]:
         names = ["stem", *backbone.stage_names]
         parts = [backbone.stem, *backbone.stages]
         return [
-            _stage([read], name, part, [part], fused=fused(part), precise=name in _PRECISE)
+            _stage([read], name, part, [part])
             for read, name, part in zip([source, *names], names, parts, strict=False)
         ]
     # A bottom-up network that names its outputs as the pyramid does stays in one stage with it.

@@ -1,12 +1,15 @@
 """Bringing detections to an output size without touching them, as they may be shared."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from detectron2.modeling.postprocessing import detector_postprocess
 from detectron2.structures import BitMasks, Instances
 from torch import Tensor
 from torch.nn import functional as F
+
+from ...runtime import Stage
 
 
 def copy_instances(instances: Instances) -> Instances:
@@ -51,10 +54,18 @@ def rescale(instances: Instances, height: int, width: int) -> Instances:
     return own
 
 
+def output_size(record: Mapping[str, Any], default: Sequence[int]) -> tuple[int, int]:
+    """The height and width that an input asks for, or else `default`."""
+    return record.get("height", default[0]), record.get("width", default[1])
+
+
 def at_output_size(inputs: list[dict], detections: list[dict]) -> list[dict]:
+    """A detector's "outputs", from its "detections"."""
     outputs = []
     for record, detected in zip(inputs, detections, strict=True):
-        height, width = detected["instances"].image_size
-        size = record.get("height", height), record.get("width", width)
+        size = output_size(record, detected["instances"].image_size)
         outputs.append({"instances": rescale(detected["instances"], *size)})
     return outputs
+
+
+DETECTOR_OUTPUTS = Stage(["inputs", "detections"], "outputs", at_output_size)

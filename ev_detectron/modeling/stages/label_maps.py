@@ -8,6 +8,8 @@ from detectron2.structures import ImageList
 from torch import Tensor
 from torch.nn import functional as F
 
+from .instances import output_size
+
 LEAST_PROBABILITY = 1e-7
 _PRESENCE_CELLS = 4
 # All the logits of a large photo would take gigabytes, so they are resized this many at a time.
@@ -38,28 +40,25 @@ def balanced_cross_entropy(
     return F.cross_entropy(logits, targets, weights, ignore_index=ignore_value)
 
 
-def move_map(
-    logits: Tensor, images: ImageList, row: int, size: Sequence[int], *, flip: bool
-) -> Tensor:
-    """The logits of one of the padded `images`, for each pixel of that image at another size."""
+def resize_unpadded(logits: Tensor, images: ImageList, row: int, size: Sequence[int]) -> Tensor:
+    """(classes, *size): one image's part of the logits of a padded batch, at any stride."""
+    sides = zip(images.tensor.shape[-2:], logits.shape[-2:], images.image_sizes[row], strict=True)
     scales = [
         # The margin keeps rounding from costing the last row or column.
-        padded / cells * wanted / own * (1 + 1e-9)
-        for padded, cells, wanted, own in zip(
-            images.tensor.shape[-2:], logits.shape[-2:], size, images.image_sizes[row], strict=True
-        )
+        padded_side / map_side * wanted / image_side * (1 + 1e-9)
+        for (padded_side, map_side, image_side), wanted in zip(sides, size, strict=True)
     ]
-    resized = F.interpolate(_channels_last(logits), scale_factor=scales, mode="bilinear")
-    resized = resized[0, :, : size[0], : size[1]]
-    return resized.flip(-1) if flip else resized
+    resized = F.interpolate(_channels_last(logits[row]), scale_factor=scales, mode="bilinear")
+    return resized[0, :, : size[0], : size[1]]
 
 
 def logits_at_output_size(inputs: list[dict], scores: list[dict]) -> list[dict]:
+    """A segmentor's "outputs", from its "scores"."""
     outputs = []
     for record, scored in zip(inputs, scores, strict=True):
-        height, width = size = scored["sem_seg"].shape[-2:]
-        output_size = record.get("height", height), record.get("width", width)
-        outputs.append({"sem_seg": sem_seg_postprocess(scored["sem_seg"], size, *output_size)})
+        size = scored["sem_seg"].shape[-2:]
+        logits = sem_seg_postprocess(scored["sem_seg"], size, *output_size(record, size))
+        outputs.append({"sem_seg": logits})
     return outputs
 
 

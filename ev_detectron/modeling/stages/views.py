@@ -1,22 +1,18 @@
-"""Multi-scale and flip inference: further views of an image, as further stages of its graph."""
+"""Multi-scale and flip inference: the further views of an image."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from detectron2.config import CfgNode
-from detectron2.structures import ImageList
 from torch import Tensor
 from torch.nn import functional as F
 
 from ...errors import InputError
-from ...runtime import Stage
-from .grid import unpadded
 
 
 class View(NamedTuple):
-    """
+    """A scale and flip of the input image. `View()` is the input itself.
+
     Attributes:
         min_size, max_size: the shorter side and the limit on the longer. 0 keeps the input's size.
     """
@@ -26,11 +22,17 @@ class View(NamedTuple):
     flip: bool = False
 
     @property
-    def suffix(self) -> str:
-        """What sets this view's values apart. The input's own view has none."""
-        return f"@{self.min_size}" * bool(self.min_size) + "@flip" * self.flip
+    def is_augmented(self) -> bool:
+        """Whether it differs from the input."""
+        return bool(self.min_size or self.flip)
+
+    def value_name(self, name: str) -> str:
+        """What this view's copy of a value is called. It only keeps the copies apart."""
+        scaled = f"{name}@{self.min_size}" if self.min_size else name
+        return f"{scaled}@flip" if self.flip else scaled
 
     def of(self, image: Tensor) -> Tensor:
+        """This view of a (C, H, W) image."""
         if self.min_size:
             sides = image.shape[-2:]
             scale = min(self.min_size / min(sides), self.max_size / max(sides))
@@ -53,45 +55,10 @@ def build_views(cfg: CfgNode) -> list[View]:
     ]
 
 
-def with_suffix(stages: Sequence[Stage], suffix: str, shared: Collection[str]) -> list[Stage]:
-    """Copies of `stages` on values of their own. They leave out, and read, the `shared` ones."""
-    copies = []
-    for stage in stages:
-        if set(stage.output_names) <= set(shared):
-            continue
-        inputs = [name if name in shared else name + suffix for name in stage.inputs]
-        if isinstance(stage.outputs, str):
-            copies.append(replace(stage, inputs=inputs, outputs=stage.outputs + suffix))
-        else:
-            outputs = [name + suffix for name in stage.outputs]
-            run = partial(_run_with_suffix, stage, suffix)
-            copies.append(replace(stage, inputs=inputs, outputs=outputs, run=run))
-    return copies
-
-
-def _run_with_suffix(stage: Stage, suffix: str, *inputs: Any) -> dict[str, Any]:
-    return {name + suffix: value for name, value in stage.run(*inputs).items()}
-
-
-def moved_alike(
-    view: View, images: ImageList, unmoved: Tensor, moved: Tensor, view_images: ImageList, z: Tensor
-) -> Tensor:
-    """A view's z, plus the change that a method made to the z of the input's own view."""
-    if moved is unmoved:
-        return z
-    z = z.clone()
-    changes = unpadded(images, moved - unmoved)
-    for change, image_z in zip(changes, unpadded(view_images, z), strict=True):
-        change = F.interpolate(change[None], image_z.shape[-2:], mode="bilinear")[0]
-        image_z += change.flip(-1) if view.flip else change
-    return z
-
-
-def mean_over_views(views: Sequence[View], maps: Iterable[Tensor], size: Sequence[int]) -> Tensor:
-    """(classes, *size): the mean of each view's unpadded (classes, height, width) map."""
-    resized = (F.interpolate(scores[None], tuple(size), mode="bilinear")[0] for scores in maps)
+def mean_over_views(views: Sequence[View], maps: Iterable[Tensor]) -> Tensor:
+    """The mean of the views' (classes, height, width) maps of one size, with flips undone."""
     aligned = (
-        scores.flip(-1) if view.flip else scores
-        for view, scores in zip(views, resized, strict=True)
+        scores.flip(-1) if view.flip else scores for view, scores in zip(views, maps, strict=True)
     )
-    return sum(aligned, next(aligned)) / len(views)
+    total = sum(aligned, next(aligned))
+    return total / len(views) if len(views) > 1 else total

@@ -1,22 +1,17 @@
-"""How a graph's heavy stages compute: with which kernels, and in which precision."""
+"""Computing in bfloat16."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 import torch
-from detectron2.layers import Conv2d, DeformConv, ModulatedDeformConv
+from detectron2.layers import DeformConv, ModulatedDeformConv
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from .convolutions import conv2d, has_gradient, in_cpu_float32
-from .fused_resnet import is_plain_norm, norm_affine
-from .roi_align import roi_align
-
-PRECISIONS = ("auto", "exact", "float32", "bfloat16")
 # Layers from elsewhere may have operators of their own, which take float32 alone.
 _KNOWN_PACKAGES = (
     "torch.nn.",
@@ -46,13 +41,6 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def with_quick_kernels(
-    function: Callable[..., Any], modules: Sequence[nn.Module], *inputs: Any
-) -> Any:
-    with _QuickKernels(modules):
-        return function(*inputs)
-
-
 def in_bfloat16(
     function: Callable[..., Any], modules: Sequence[nn.Module], device: torch.device, *inputs: Any
 ) -> Any:
@@ -76,44 +64,6 @@ def _takes_bfloat16(layer: nn.Module) -> bool:
 
 def _cast(values: Any, old: torch.dtype, new: torch.dtype) -> Any:
     return tree_map_only(Tensor, lambda one: one.to(new) if one.dtype == old else one, values)
-
-
-class _QuickKernels(TorchFunctionMode):
-    """Reaches every layer without a change to the model, and in this thread alone."""
-
-    def __init__(self, modules: Sequence[nn.Module]) -> None:
-        super().__init__()
-        convs = (one for module in modules for one in module.modules() if type(one) is Conv2d)
-        # Nothing else sees the result of these, so their norm and ReLU may overwrite it.
-        self._chained = {
-            one.weight for one in convs if is_plain_norm(one.norm) and one.activation is F.relu
-        }
-        self._fresh: Tensor | None = None
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func is F.conv2d:
-            result = conv2d(*args, **kwargs)
-            chained = len(args) > 1 and args[1] in self._chained and not torch.is_grad_enabled()
-            self._fresh = result if chained and in_cpu_float32(result) else None
-            return result
-        if func is F.batch_norm and args[0] is self._fresh:
-            return _normalized_in_place(*args, **kwargs)
-        if func is F.relu and args[0] is self._fresh:
-            self._fresh = None
-            return F.relu_(*args)
-        if func is torch.ops.torchvision.roi_align and len(args[1]):
-            func = (
-                roi_align if args[0].dtype == torch.float32 and not has_gradient(args[0]) else func
-            )
-        return func(*args, **kwargs)
-
-
-def _normalized_in_place(
-    x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor, bias: Tensor, eps: float, **_: Any
-) -> Tensor:
-    scale, shift = norm_affine(mean, variance, weight, bias, eps)
-    return torch.addcmul(shift[:, None, None], x, scale[:, None, None], out=x)
 
 
 class _PreciseOutputs(TorchFunctionMode):

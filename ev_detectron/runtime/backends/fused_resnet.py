@@ -3,8 +3,6 @@
 The folding is done at each call. So it is never stale, and gradients pass through it.
 """
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -21,12 +19,8 @@ _BLOCKS = (BasicBlock, BottleneckBlock)
 _STEMS = (BasicStem, DeepLabStem)
 
 
-def fused(part: nn.Module) -> Callable[[Tensor], Tensor]:
-    """What a ResNet's stem or stage computes in eval mode."""
-    return partial(_run, part)
-
-
-def _run(part: nn.Module, x: Tensor) -> Tensor:
+def run_fused(part: Any, x: Tensor) -> Tensor:
+    """What a ResNet's stem or stage computes from an (N, C, H, W) map, in eval mode."""
     if not all(map(_can_fuse, part.modules())):
         return part(x)
     if torch.is_autocast_enabled(x.device.type):

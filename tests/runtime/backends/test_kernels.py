@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from ev_detectron.modeling.stages.backbone import backbone_stages
 from ev_detectron.runtime import Activations, Graph
-from ev_detectron.runtime.backends import winograd
+from ev_detectron.runtime.backends import BACKENDS, winograd
 from ev_detectron.runtime.backends.convolutions import conv2d
 from ev_detectron.runtime.backends.roi_align import roi_align
 
@@ -99,7 +99,9 @@ def backbone_of(kind):
 
 def values_of(backbone, precision):
     pixels = torch.randn(1, 3, 64, 96, generator=torch.Generator().manual_seed(0))
-    graph = Graph(backbone, backbone_stages(backbone, "pixels"), precision)
+    graph = Graph(
+        backbone, backbone_stages(backbone, "pixels"), BACKENDS[precision](backbone), "pixels"
+    )
     return Activations(graph, {"pixels": pixels})
 
 

@@ -1,17 +1,19 @@
-"""Detectron2's R-CNN heads as stages, from "proposals" to "detections"."""
+"""An R-CNN's inference after its backbone, from "proposals" to "detections"."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from detectron2.modeling import StandardROIHeads
 from detectron2.modeling.roi_heads import CascadeROIHeads, FastRCNNOutputLayers, Res5ROIHeads
 from detectron2.modeling.roi_heads.fast_rcnn import fast_rcnn_inference
-from detectron2.structures import Instances
+from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
 
 from ...runtime import Stage
-from ..protocol import BeliefSet
+from ...runtime.parameters import eval_mode
+from ..protocol import BeliefSet, class_columns
 from .instances import as_shares, copy_instances
 
 
@@ -23,7 +25,7 @@ def behaves_as(module: nn.Module, stock: type, *methods: str) -> bool:
     )
 
 
-class RoIStages:
+class RCNNStages:
     """One box head, on pooled features (FPN) or on res5 (C4).
 
     Attributes:
@@ -42,17 +44,33 @@ class RoIStages:
         self._sigmoid = getattr(self._predictor, "use_sigmoid_ce", False)
 
     def beliefs(self) -> BeliefSet:
-        columns = {index: index for index in range(self.heads.num_classes)}
+        columns = class_columns(self.heads.num_classes)
         beliefs = BeliefSet("box_logits", columns, sigmoid=self._sigmoid, boxes="region_boxes")
         return beliefs._replace(nms_iou=self._predictor.test_nms_thresh)
 
-    def stages(self) -> list[Stage]:
+    def stages(self, generator: nn.Module | None) -> list[Stage]:
+        """To "boxes" and "detections". Without a proposal generator, inputs have "proposals"."""
+        z = list(self._features.values())
+        propose, proposers = partial(self._propose, generator), [generator] if generator else []
         mask_modules = [
             child for name, child in self.heads.named_children() if not name.startswith("box_")
         ]
-        z = list(self._features.values())
-        masks = Stage(["boxes", *z], "detections", self._masks, mask_modules, heavy=True)
-        return [*self._box_stages(), masks]
+        return [
+            Stage(
+                ["inputs", "images", *z], "proposals", propose, proposers, fixed=True, heavy=True
+            ),
+            *self._box_stages(),
+            Stage(["boxes", *z], "detections", self._masks, mask_modules, heavy=True),
+        ]
+
+    def _propose(
+        self, generator: nn.Module | None, inputs: list[dict], images: ImageList, *z: Tensor
+    ) -> list[Instances]:
+        if generator is None:
+            return [record["proposals"].to(images.device) for record in inputs]
+        # Evidence heads train on the proposals of test time, which need no labels.
+        with eval_mode(generator), torch.no_grad():
+            return generator(images, dict(zip(self._features, z, strict=True)), None)[0]
 
     def _box_stages(self) -> list[Stage]:
         heads, scored = self.heads, ["box_logits", "box_deltas"]
@@ -100,7 +118,7 @@ class RoIStages:
         return [{"instances": i} for i in self.heads.forward_with_given_boxes(features, instances)]
 
 
-class _CascadeStages(RoIStages):
+class _CascadeStages(RCNNStages):
     """The beliefs are the mean of those of the cascade's heads."""
 
     def _box_stages(self) -> list[Stage]:
@@ -116,7 +134,12 @@ class _CascadeStages(RoIStages):
             ),
             Stage(["mean_logits"], "box_logits", lambda logits: logits),
             Stage(["proposals", "last_boxes"], "region_boxes", _clipped_shares),
-            Stage(["proposals", *scored, "box_logits"], "boxes", self._select_refined),
+            Stage(
+                ["proposals", "mean_scores", "last_boxes", "box_logits"],
+                "boxes",
+                self._select_refined,
+                edit_flags=["box_logits"],
+            ),
         ]
 
     def _refine(self, proposals: list[Instances], *maps: Tensor) -> dict[str, Tensor]:
@@ -136,10 +159,15 @@ class _CascadeStages(RoIStages):
         }
 
     def _select_refined(
-        self, proposals: list[Instances], scores: Tensor, own: Tensor, boxes: Tensor, logits: Tensor
+        self,
+        proposals: list[Instances],
+        scores: Tensor,
+        boxes: Tensor,
+        logits: Tensor,
+        edited: bool,
     ) -> list[dict]:
         # Going through the logits would cost plain inference its last bits.
-        if logits is not own:
+        if edited:
             scores = logits.sigmoid() if self._sigmoid else logits.softmax(dim=1)
         last, counts = self._predictor, [len(one) for one in proposals]
         instances, _ = fast_rcnn_inference(
@@ -158,7 +186,7 @@ def _clipped_shares(proposals: list[Instances], boxes: Tensor) -> Tensor:
     return as_shares(boxes, proposals[0].image_size).clamp(0, 1)
 
 
-def roi_stages(heads: Any, features: Mapping[str, str]) -> RoIStages | None:
+def rcnn_stages(heads: Any, features: Mapping[str, str]) -> RCNNStages | None:
     """None for heads that infer in some other way than Detectron2's own."""
     methods = ("inference", "predict_boxes", "predict_probs")
     if not all(behaves_as(one, FastRCNNOutputLayers, *methods) for one in _predictors(heads)):
@@ -167,7 +195,7 @@ def roi_stages(heads: Any, features: Mapping[str, str]) -> RoIStages | None:
         return _CascadeStages(heads, features)
     plain = behaves_as(heads, StandardROIHeads, "_forward_box")
     if plain or behaves_as(heads, Res5ROIHeads, "_shared_roi_transform"):
-        return RoIStages(heads, features)
+        return RCNNStages(heads, features)
     return None
 
 

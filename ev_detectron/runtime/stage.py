@@ -1,0 +1,39 @@
+"""One step of a model's inference."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from torch import nn
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One step of inference. It says what to compute, and a `Backend` decides how.
+
+    Attributes:
+        inputs: names of the values that `run` takes, in order.
+        outputs: the name of the value that it makes, or a list of names.
+        run: returns the value, or for a list of names a dict. It must not change its inputs.
+        modules: the modules whose parameters it uses.
+        fixed: whether it keeps its first result during gradient steps, as proposals do.
+        heavy: whether it is costly enough for a back end to optimise, which changes its rounding.
+        batched: whether its inputs and outputs are tensors with a row for each image.
+        edit_flags: names among `inputs`. After its inputs, `run` takes a bool for each: whether
+            that value was edited or given, and so may differ from what its stage makes.
+    """
+
+    inputs: Sequence[str]
+    outputs: str | Sequence[str]
+    run: Callable[..., Any]
+    modules: Sequence[nn.Module] = ()
+    fixed: bool = False
+    heavy: bool = False
+    _: KW_ONLY
+    batched: bool = False
+    edit_flags: Sequence[str] = ()
+
+    @property
+    def output_names(self) -> Sequence[str]:
+        """`outputs`, as a list."""
+        return [self.outputs] if isinstance(self.outputs, str) else self.outputs
