@@ -1,12 +1,20 @@
-"""The example of docs/extending.md, run as a project outside this repository."""
+"""The examples of docs/extending.md, run as a project outside this repository."""
 
 import json
 import re
 import shlex
 import shutil
 
+import pytest
 import torch
-from support import CLASS_NAMES, REPO, run_python
+import yaml
+from detectron2.modeling import META_ARCH_REGISTRY
+from detectron2.structures import BitMasks, Instances
+from support import CLASS_NAMES, REPO, TinyModel, run_python
+from torch.nn import functional as F
+
+from ev_detectron import CONDITIONING_REGISTRY, BeliefSet, EvidenceModel, Stage, with_evidence
+from ev_detectron.modeling import EvidenceHeads
 
 
 def test_the_documented_head_trains_and_conditions(
@@ -82,3 +90,114 @@ def test_the_documented_loss_gives_a_gradient():
     exec(code, names)
     assert len(names["losses"]) == 3
     assert names["predicted"].grad.abs().min() > 0
+
+
+@pytest.fixture
+def documented(monkeypatch):
+    """The names of the documented method and architecture, registered for one test."""
+    for registry in (CONDITIONING_REGISTRY, META_ARCH_REGISTRY):
+        monkeypatch.setattr(registry, "_obj_map", dict(registry))
+    names = {}
+    for code in python_blocks("extending.md")[1:3]:
+        exec(code, names)
+    return names
+
+
+def configured(architecture, dataset, tiny_config, folder):
+    datasets = yaml.safe_load(tiny_config.read_text())["EVIDENCE"]["DATASETS"]
+    config = {
+        "MODEL": {"META_ARCHITECTURE": architecture, "SEM_SEG_HEAD": {"NUM_CLASSES": 4}},
+        "INPUT": {"FORMAT": "RGB", "MIN_SIZE_TEST": 96},
+        "DATALOADER": {"NUM_WORKERS": 0},
+        "DATASETS": {"TEST": [dataset]},
+        "EVIDENCE": {"DATASETS": datasets},
+    }
+    (folder / "model.yaml").write_text(yaml.safe_dump(config))
+    return TinyModel(folder / "model.yaml", folder / "model.pth", folder / "out")
+
+
+def predicted(model, photo, *flags):
+    assert model.cli("predict", photo, *flags, "--output", model.output_dir / "labels") is None
+    return json.loads((model.output_dir / "labels/predictions.json").read_text())
+
+
+def compared(model):
+    assert model.cli("compare", "--oracle-tags", "--resamples", 5, "--timed-images", 0) is None
+    (path,) = model.output_dir.glob("compare_*.json")
+    rows = json.loads(path.read_text())["rows"]
+    return [row for row in rows if not row["method"].startswith("control")]
+
+
+def test_the_documented_architecture_and_method_work(
+    documented, tiny_config, image_folder, tmp_path
+):
+    model = configured("SmallSegmentor", "pixels_test", tiny_config, tmp_path)
+    network = documented["SmallSegmentor"](model.cfg()).requires_grad_(False)
+    for parameter in network.parameters():
+        parameter.zero_()
+    # Each bright colour channel is a class.
+    network.trunk[0].weight[:3, :, 2, 2] = torch.eye(3)
+    network.classifier.weight[1:, :3, 0, 0] = 3 * torch.eye(3)
+    network.classifier.bias[0] = 1.5
+    torch.save(network.state_dict(), model.weights)
+
+    assert min(row["mIoU"] for row in compared(model)) > 70
+    # The last image is empty, so any class in it comes from the evidence.
+    empty = image_folder / "test_4.png"
+    assert predicted(model, empty)["annotations"] == []
+    (found,) = predicted(model, empty, "--tags", "red box", "--method", "boost")["annotations"]
+    assert found["category_id"] == 1
+
+    inputs = {"image": torch.full((3, 8, 8), 100.0)}
+    for method in ("boost", "posterior", "weights", "latent"):
+        conditioned = with_evidence(network, ["background", *CLASS_NAMES], method=method)
+        plain, tagged = conditioned([inputs, {**inputs, "tags": ["green box"]}])
+        before, after = (output["sem_seg"].softmax(dim=0)[2].mean() for output in (plain, tagged))
+        assert after > before
+
+
+class BrightChannels(EvidenceModel):
+    """A detector with no early outputs, which uses their names for tensors of its own."""
+
+    def __init__(self, cfg):
+        super().__init__()
+        self.threshold = torch.nn.Parameter(torch.tensor(150.0))
+        self.init_evidence(3, EvidenceHeads({}))
+        self.belief_sets = [BeliefSet("scores", {0: 0, 1: 1, 2: 2}, sigmoid=True)]
+
+    def stages(self):
+        return [
+            Stage(["inputs"], "detections", self.find_masks),
+            Stage(["detections"], "boxes", lambda masks: BitMasks(masks).get_bounding_boxes()),
+            Stage(["detections"], "scores", lambda masks: 9 * masks.flatten(1).any(1).diag() - 7.0),
+            Stage(["detections", "boxes", "scores"], "outputs", self.instances),
+        ]
+
+    def find_masks(self, inputs):
+        (record,) = inputs
+        size = record["height"], record["width"]
+        return F.interpolate(record["image"][None].float(), size)[0] > self.threshold
+
+    def instances(self, masks, boxes, logits):
+        fields = {"scores": logits.diag().sigmoid(), "pred_classes": torch.arange(3)}
+        found = Instances(masks.shape[1:], pred_masks=masks, pred_boxes=boxes, **fields)
+        return [{"instances": found[found.scores > 0.05]}]
+
+
+def test_a_detector_needs_only_outputs(documented, tiny_config, image_folder, tmp_path):
+    META_ARCH_REGISTRY.register(BrightChannels)
+    model = configured("BrightChannels", "shapes_test", tiny_config, tmp_path)
+    torch.save(BrightChannels(None).state_dict(), model.weights)
+    rows = compared(model)
+    assert {row["task"] for row in rows} == {"bbox", "segm"}
+    assert min(row["AP"] for row in rows) > 50
+
+    truth = json.loads((tiny_config.parent / "instances_test.json").read_text())["annotations"]
+    expected = [annotation["bbox"] for annotation in truth if annotation["image_id"] == 1]
+    for flags in (["--no-pictures"], []):
+        written = predicted(model, image_folder / "test_1.png", "--tags", *CLASS_NAMES, *flags)
+        assert written["images"][0]["conditioning"] == "conditioned"
+        boxes = [annotation["bbox"] for annotation in written["annotations"]]
+        torch.testing.assert_close(
+            sorted(boxes), sorted(expected), atol=1, rtol=0, check_dtype=False
+        )

@@ -51,7 +51,7 @@ def test_the_small_mask_rcnn_loses_its_false_vase_to_tags():
     predictor = EvidencePredictor.from_model("mrcnn-coco")
     encoded = predictor.encode(data.coffee()[:, :, ::-1])
     tags = Evidence(tags=["cup", "spoon", "table"], tags_exhaustive=True)
-    before, after = (predictor(encoded, one)["instances"].pred_classes for one in (None, tags))
+    before, after = (predictor(encoded, given)["instances"].pred_classes for given in (None, tags))
     assert predictor.class_names.index("vase") in set(before.tolist()) - set(after.tolist())
 
 

@@ -1,3 +1,5 @@
+"""The methods that make one image's prediction agree with its evidence."""
+
 from .gradient.methods import LatentMethod, WeightsMethod
 from .method import CONDITIONING_REGISTRY, ConditioningMethod, NonFiniteStep
 from .multimodal import MultimodalMethod

@@ -1,4 +1,4 @@
-"""How little a model believes an image's evidence: what the review queue goes by."""
+"""How little a model believes an image's evidence: the order of the review queue."""
 
 import math
 from collections.abc import Mapping
@@ -16,9 +16,9 @@ from .posterior.pixels import class_leads
 
 # The chance that the model misses a class that is there, and that it sees one that is not. These
 # and the two weights were chosen on coco_mini_tune.
-_MISSED, _IMAGINED = 0.01, 0.1
+_MISS_RATE, _FALSE_POSITIVE_RATE = 0.01, 0.1
 _AGREEMENT_WEIGHT, _PROMINENCE_WEIGHT = 3.5, 2.5
-# In an image with next to nothing in it, no class stands out.
+# Added to the total, so that no class is prominent in a nearly empty image.
 _LEAST_PROMINENCE = 0.1
 
 
@@ -31,7 +31,8 @@ class Dispute(NamedTuple):
 
 
 class Doubt(NamedTuple):
-    """
+    """How far a model's plain beliefs contradict an image's evidence.
+
     Attributes:
         score: grows with the odds that the evidence is another image's. 0 is neutral.
         disputed: the claims that the model takes for false.
@@ -44,7 +45,7 @@ class Doubt(NamedTuple):
 def doubt(
     cfg: CfgNode, model: EvidenceModel, plain: Activations, claims: Mapping[int, Claim]
 ) -> Doubt | None:
-    """None if the model scores no class of the claims.
+    """The model's doubt about claims by class index, or None if it scores none of the classes.
 
     It judges by the plain beliefs, as the conditioned ones have taken the evidence in.
     """
@@ -61,10 +62,13 @@ def doubt(
     if not present and not absent:
         return None
 
-    score = -sum(math.log(_MISSED + (1 - _MISSED) * believed[index]) for index in present)
-    score -= sum(math.log(_IMAGINED + (1 - _IMAGINED) * (1 - believed[index])) for index in absent)
+    score = -sum(math.log(_MISS_RATE + (1 - _MISS_RATE) * believed[index]) for index in present)
+    score -= sum(
+        math.log(_FALSE_POSITIVE_RATE + (1 - _FALSE_POSITIVE_RATE) * (1 - believed[index]))
+        for index in absent
+    )
     if present:
-        # The more that it gets right, the less one slip says. And people name what stands out.
+        # Each confirmed claim makes a miss less telling, and people name prominent objects.
         score -= _AGREEMENT_WEIGHT * math.log1p(sum(believed[index] for index in present))
         named = sum(prominence[i] for i in present) / (sum(prominence.values()) + _LEAST_PROMINENCE)
         score += _PROMINENCE_WEIGHT * (1 - 2 * named)
@@ -80,9 +84,7 @@ def _by_column(cfg: CfgNode, beliefs: BeliefSet, plain: Activations) -> Tensor:
         options = cfg.EVIDENCE.POSTERIOR
         presence = (options.SLOPE * (class_leads(logits) - options.MIDPOINT)).sigmoid()
         return torch.stack([presence, presence * logits[0].softmax(dim=0).mean(dim=(1, 2)).sqrt()])
-    scores = (logits.sigmoid() if beliefs.sigmoid else logits.softmax(dim=1))[
-        :, : len(beliefs.columns)
-    ]
+    scores = beliefs.probabilities(logits)[:, : len(beliefs.columns)]
     sizes = torch.ones_like(scores)
     if beliefs.boxes and (boxes := plain[beliefs.boxes]) is not None:
         corners = boxes.unflatten(1, (-1, 4)).clamp(0, 1)

@@ -39,7 +39,7 @@ class Detections(NamedTuple):
 
 @torch.no_grad()
 def likely_detections(beliefs: BeliefSet, logits: Tensor, boxes: Tensor | None) -> Detections:
-    """From (regions, logits) beliefs and their boxes, after the model's own NMS."""
+    """The detections over 0.5 in (regions, logits) beliefs, after the model's NMS."""
     likely = logits > 0 if beliefs.sigmoid else logits.softmax(dim=1) > LIKELY_SCORE
     likely[:, _background(beliefs, logits)] = False
     regions, columns = likely.nonzero().T
@@ -72,7 +72,7 @@ def limit_duplicates(
     # A new label that wins an object replaces the old one.
     replaced = (outranked_by & ~outranked & (before <= LIKELY_SCORE)).any(dim=1)
     ceilings = torch.where(outranked, before, 1).masked_fill(replaced, 0)
-    return _held_back(beliefs, logits, boxes, found, ceilings)
+    return _capped(beliefs, logits, boxes, found, ceilings)
 
 
 def limit_counts(
@@ -100,10 +100,10 @@ def limit_counts(
         rows = order[found.columns[order] == column]
         earlier = F.pad(before.scores[before.columns == column], (0, len(rows)))
         ceilings[rows[count:]] = earlier[count : len(rows)]
-    return _held_back(beliefs, logits, boxes, found, ceilings)
+    return _capped(beliefs, logits, boxes, found, ceilings)
 
 
-def _held_back(
+def _capped(
     beliefs: BeliefSet, logits: Tensor, boxes: Tensor | None, found: Detections, ceilings: Tensor
 ) -> Tensor:
     """Lower each detection to its ceiling, or to just under 0.5 if that is higher."""
@@ -147,6 +147,4 @@ def _background(beliefs: BeliefSet, logits: Tensor) -> list[int]:
 
 def _scores(beliefs: BeliefSet, logits: Tensor, regions: Tensor, columns: Tensor) -> Tensor:
     rows = logits[regions].detach().double()
-    return (rows.sigmoid() if beliefs.sigmoid else rows.softmax(dim=1)).gather(1, columns[:, None])[
-        :, 0
-    ]
+    return beliefs.probabilities(rows).gather(1, columns[:, None])[:, 0]

@@ -65,19 +65,22 @@ def claims_by_set(
     """Each of the model's belief sets that the claims bear on, with its own claims."""
     found = []
     for beliefs in model.belief_sets:
-        own = {index: claim for index, claim in claims.items() if index in beliefs.columns}
+        relevant = {index: claim for index, claim in claims.items() if index in beliefs.columns}
         if beliefs.dense:
             background = model.classes.background
-            own = {i: claim for i, claim in own.items() if not (claim.present and i in background)}
+            relevant = {
+                i: claim for i, claim in relevant.items() if not (claim.present and i in background)
+            }
             # A pixel must keep some class, so evidence against all of them says nothing.
-            if sum(not claim.present for claim in own.values()) == model.num_classes:
+            if sum(not claim.present for claim in relevant.values()) == model.num_classes:
                 continue
-        if own:
-            found.append((beliefs, own))
+        if relevant:
+            found.append((beliefs, relevant))
     return found
 
 
 def usable_methods(model: EvidenceModel) -> list[str]:
+    """The names of the registered methods that `model` can take."""
     return sorted(name for name, method in CONDITIONING_REGISTRY if not method.lacks(model))
 
 

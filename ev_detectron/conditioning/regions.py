@@ -17,7 +17,7 @@ _LOWEST_LOG_ODDS = -9.0
 
 
 def class_log_odds(beliefs: BeliefSet, logits: Tensor, columns: Sequence[int]) -> Tensor:
-    """(regions, columns), in float64, as a detector can be sure to more than 7 digits."""
+    """(regions, columns) log-odds. They are in float64, as float32 rounds sure scores to 1."""
     if beliefs.sigmoid:
         return logits[:, list(columns)].double()
     logits = logits.double()
@@ -26,6 +26,7 @@ def class_log_odds(beliefs: BeliefSet, logits: Tensor, columns: Sequence[int]) -
 
 
 def class_boxes(boxes: Tensor | None, column: int) -> Tensor | None:
+    """One class's (regions, 4) boxes, from (regions, 4) or (regions, 4 * classes) ones."""
     if boxes is None or boxes.shape[1] == 4:
         return boxes
     return boxes[:, 4 * column : 4 * column + 4]
@@ -49,4 +50,5 @@ def log_none(log_odds: Tensor) -> Tensor:
 
 
 def logsumexp_of(logits: Tensor, columns: Sequence[int]) -> Tensor:
+    """(regions,): the logsumexp of some columns of (regions, logits)."""
     return torch.logsumexp(logits[:, list(columns)], dim=1)

@@ -23,8 +23,8 @@ from ..runtime.parameters import eval_mode
 from .method import ConditioningMethod, NonFiniteStep, build_methods, resolve_method
 from .shared_state import cpu_threads, lock_of
 
-# What became of an image: conditioned; plain for want of evidence; plain because the method has no
-# use for its evidence; plain after a non-finite step.
+# An output is conditioned, or else plain because there was no evidence, because the method has no
+# use for it, or because a step was not finite.
 STATUSES = ("conditioned", "no_evidence", "unused", "fallback")
 
 PRECISIONS = ("auto", *BACKENDS)
@@ -38,7 +38,8 @@ class ConditionedModel(nn.Module):
     """Wraps an `EvidenceModel` for inference. The model is never changed."""
 
     def __init__(self, cfg: CfgNode, model: EvidenceModel, method: str | None = None) -> None:
-        """
+        """Build the config's methods for `model`.
+
         Args:
             method: overrides `cfg.EVIDENCE.METHOD`.
         """
@@ -74,6 +75,7 @@ class ConditionedModel(nn.Module):
 
     @property
     def batch_size(self) -> int:
+        """How many images pass the backbone together."""
         return self._batch_size or (_GPU_BATCH if device_of(self.model).type == "cuda" else 1)
 
     def train(self, mode: bool = True) -> "ConditionedModel":
@@ -81,7 +83,8 @@ class ConditionedModel(nn.Module):
         return self
 
     def forward(self, batched_inputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """
+        """Predict each image with its evidence.
+
         Args:
             batched_inputs: Detectron2's dicts, each with an optional "evidence". The fields of
                 `Evidence`, such as "captions", may also be keys of the dict itself.
@@ -188,7 +191,7 @@ class ConditionedModel(nn.Module):
 
     @contextmanager
     def inference(self) -> Iterator[None]:
-        """The state in which the values of an encoded image must be read."""
+        """Lock the model, and set the modes in which an encoded image's values must be read."""
         device = device_of(self.model).type
         with (
             lock_of(self.model.network),
@@ -211,7 +214,7 @@ def _conditioned(
     for method in methods:
         values = method(values, evidence)
     output = decode(values)[0]
-    # Finite weights can still overflow, and Detectron2 would drop those boxes in silence.
+    # Finite weights can still overflow, and Detectron2 would silently drop those boxes.
     if not values.is_finite():
         raise NonFiniteStep
     return output

@@ -46,6 +46,7 @@ class Trial:
     seconds: list[float] = field(default_factory=list)
 
     def evidence_for(self, inputs: dict[str, Any]) -> Evidence:
+        """The evidence that this trial gives an image."""
         return inputs["evidence"] if self.evidence is None else self.evidence[inputs["image_id"]]
 
 

@@ -1,6 +1,7 @@
 """The energy of a conditioned model's plain predictions."""
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 from detectron2.utils import comm
@@ -21,18 +22,20 @@ class WithEnergy(nn.Module):
         self.conditioned, self.energy = conditioned, energy
 
     def forward(self, batched_inputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """As `ConditionedModel.forward`, with the energy's keys."""
         return [
             self.conditioned.predict(plain, inputs.get("evidence")) | self.of(plain)
             for inputs, plain in self.conditioned.encode_all(batched_inputs)
         ]
 
     def of(self, plain: Activations) -> dict[str, Any]:
+        """The energy's keys for one encoded image."""
         model = self.conditioned.model
         assert isinstance(model, DomainModel)
         with self.conditioned.inference():
             return self.energy({d: model.predicted(plain, d) for d in self.energy.domains})[0]
 
     def calibrate(self, dataset: str, batches: Iterable[list[dict[str, Any]]]) -> Calibration:
-        """Every process takes a share of the images, and gets the same result."""
-        own = [self.of(self.conditioned.encode(one))["inconsistency"] for (one,) in batches]
-        return Calibration.fit(dataset, [one for part in comm.all_gather(own) for one in part])
+        """Fit the energy's scale to the one-image batches of all processes."""
+        local = [self.of(self.conditioned.encode(inputs))["inconsistency"] for (inputs,) in batches]
+        return Calibration.fit(dataset, list(chain.from_iterable(comm.all_gather(local))))

@@ -29,7 +29,8 @@ class EvidencePredictor:
     """
 
     def __init__(self, cfg: CfgNode) -> None:
-        """
+        """Build the config's model, and load `MODEL.WEIGHTS`.
+
         Args:
             cfg: one of ours, or a stock config that `DefaultPredictor` takes.
         """
@@ -50,6 +51,7 @@ class EvidencePredictor:
 
     @property
     def class_names(self) -> list[str]:
+        """The classes' names, in the order of their indices in the outputs."""
         return list(self.model.classes.names)
 
     def encode(self, image: np.ndarray) -> Activations:
@@ -74,7 +76,8 @@ class EvidencePredictor:
         image: np.ndarray | Activations,
         evidence: Evidence | Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
-        """
+        """Predict one image, with any evidence.
+
         Args:
             image: a BGR array with values from 0 to 255, or what `encode` made of one.
 

@@ -18,7 +18,7 @@ class DomainModel(TrainableModel):
     """An `EvidenceModel` that shows its predictions and its labels by domain.
 
     Attributes:
-        own_domain: that of its primary task, if it has one beside its dense heads.
+        own_domain: the domain of its primary task, if it has one beside its dense heads.
         dense_heads: further outputs, and the grid that all domains share.
         cross_task: the functions between domains. It is a layer, so that checkpoints hold it.
     """
@@ -29,12 +29,12 @@ class DomainModel(TrainableModel):
 
     @property
     def domains(self) -> list[str]:
-        """What it predicts. A tag head gives "tags"."""
+        """The domains that it predicts. A tag head gives "tags"."""
         tags = ["tags"] if self._tag_head() else []
         return [*filter(None, [self.own_domain]), *self.dense_heads.domains, *tags]
 
     def domain_stages(self) -> list[Stage]:
-        """To "targets" and "predicted_<domain>". They follow "images" and the backbone's stages."""
+        """The stages for "targets" and "predicted_<domain>". List them after `trunk_stages`."""
         stages = [*self.dense_heads.stages(), Stage(["inputs", "frame"], "targets", self._targets)]
         for name in self.dense_heads.domains:
             stages.append(on_grid(name, f"dense_{name}"))
@@ -43,7 +43,7 @@ class DomainModel(TrainableModel):
         return stages
 
     def predicted(self, values: Activations, domain: str) -> Maps:
-        """In training it is differentiable, and lines up with `values["targets"][domain]`."""
+        """A domain's prediction, on the same grid as `values["targets"][domain]`."""
         return values[f"predicted_{domain}"]
 
     def dense_losses(self, values: Activations) -> dict[str, Tensor]:
@@ -56,7 +56,7 @@ class DomainModel(TrainableModel):
         return losses
 
     def _targets(self, inputs: list[dict[str, Any]], frame: Maps) -> Targets:
-        return Targets([one.get("domains", {}) for one in inputs], frame, self.num_classes)
+        return Targets([record.get("domains", {}) for record in inputs], frame, self.num_classes)
 
     def _tag_head(self) -> TagHead | None:
         heads = (head for _, head in self.evidence_heads.named_heads())
@@ -77,7 +77,7 @@ def on_grid(domain: str, source: str) -> Stage:
     """The stage from the logits named `source`, at any stride, to "predicted_<domain>"."""
 
     def activate(frame: Maps, logits: Tensor) -> Maps:
-        # A node of its own, so that a gradient here leaves out what else reads the logits.
+        # A separate autograd node, so that its gradient excludes other readers of the logits.
         logits = logits.view_as(logits)
         values = get_domain(domain).activate(resized(logits, frame.size))
         return replace(frame.showing(values), logits=[logits])

@@ -73,6 +73,10 @@ class BeliefSet(NamedTuple):
     nms_iou: float = 0.5
     augmented: bool = False
 
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """The sigmoid or softmax of this set's logits, in their shape."""
+        return logits.sigmoid() if self.sigmoid else logits.softmax(dim=1)
+
 
 def class_columns(num_classes: int) -> dict[int, int]:
     """`BeliefSet.columns` for logits that start with the classes, in order."""
@@ -87,6 +91,7 @@ def pixel_beliefs(num_classes: int, views: Sequence[View]) -> list[BeliefSet]:
 
 
 def configured_classes(cfg: CfgNode) -> ClassNames:
+    """The class names, background names and aliases that `EVIDENCE` gives."""
     options = cfg.EVIDENCE
     return ClassNames(options.CLASS_NAMES, (), options.BACKGROUND_CLASSES, options.ALIASES)
 
@@ -103,12 +108,12 @@ class EvidenceModel(nn.Module):
         evidence_heads: the auxiliary tasks. Each reads values of the graph by name.
         belief_sets: the class scores that `posterior` and `prune` edit.
         classifiers: the layers that give those scores, which `weights` adapts by default.
-        latent_features: the values that make up z.
+        latent_features: the values that make up z, the features that `latent` moves.
         early_outputs: those of its task's `EARLY_OUTPUTS` that its stages make.
         views: the scales and flips over which it averages a label map.
         aliases, background_names: see `ClassNames`. They apply to classes that are set later.
         provenance: how the weights came to be. Checkpoints store it.
-        has_ready_weights: whether they are a ready model's, with a known accuracy in bfloat16.
+        has_ready_weights: whether it has a ready model's weights, which are tested in bfloat16.
     """
 
     task: str = "instances"
@@ -132,7 +137,7 @@ class EvidenceModel(nn.Module):
         evidence_heads: EvidenceHeads | None = None,
         class_names: Sequence[str] | ClassNames = (),
     ) -> None:
-        """Set the attributes that every architecture has alike."""
+        """Set the attributes that all architectures share. Call it in `__init__`."""
         self.num_classes = num_classes
         self.evidence_heads = EvidenceHeads({}) if evidence_heads is None else evidence_heads
         self.provenance = {}
@@ -148,6 +153,7 @@ class EvidenceModel(nn.Module):
             self.set_classes(ClassNames(configured.names), "EVIDENCE.CLASS_NAMES")
 
     def set_classes(self, classes: ClassNames, source: str) -> None:
+        """Name the classes. `source` says in an error where the names came from."""
         if len(classes) != self.num_classes:
             raise InputError(
                 f"{source} names {len(classes)} classes, but the model has {self.num_classes}. "
@@ -171,6 +177,7 @@ class EvidenceModel(nn.Module):
 
     @property
     def is_multi_scale(self) -> bool:
+        """Whether its views have more than one scale."""
         return len({view.min_size for view in self.views}) > 1
 
     @property
@@ -223,11 +230,12 @@ class EvidenceModel(nn.Module):
     def activations(
         self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None
     ) -> Activations:
-        """`known` holds values of the graph that need not be computed again."""
+        """A batch's values in exact precision. Those in `known` are not computed again."""
         given = {"inputs": batched_inputs, **(known or {})}
         return Activations(self.graph(), given, differentiable=torch.is_grad_enabled())
 
     def head_losses(self, values: Activations) -> dict[str, Tensor]:
+        """`loss_<name>` for each evidence head, for a training batch's `activations`."""
         evidence = [record.get("evidence") for record in values["inputs"]]
         return self.evidence_heads.training_losses(values, evidence, self.classes)
 

@@ -22,7 +22,7 @@ class TrainableModel(EvidenceModel):
     """Base class of our meta-architectures. Built from a config, they carry its training keys.
 
     Attributes:
-        build_objective: set by the engine, since consistency losses are built on this package.
+        build_objective: set by `training`, as this package cannot import consistency losses.
         label_keys: keys of a training input that are this model's labels, and not its evidence.
     """
 
@@ -45,11 +45,12 @@ class TrainableModel(EvidenceModel):
         self._objective = TrainableModel.build_objective(self, cfg)
         self._frozen = list(cfg.EVIDENCE.TRAIN.FROZEN)
         for pattern in self._frozen:
-            # Now, as a trainer builds its optimizer next. Only `train` minds a wrong name.
+            # Freeze before a trainer builds its optimizer. `train` reports a wrong name.
             with suppress(InputError):
                 freeze(self, [pattern])
 
     def train(self, mode: bool = True) -> Self:
+        """Set the mode, and keep frozen layers and their statistics frozen."""
         super().train(mode)
         if mode:
             freeze(self, self._frozen)

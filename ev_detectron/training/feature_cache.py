@@ -32,9 +32,9 @@ class _Packed:
             )
         self.values = feature.cpu()
 
-    def cut(self, cells: tuple[slice, ...]) -> "_Packed":
+    def cut(self, window: tuple[slice, ...]) -> "_Packed":
         part = copy.copy(self)
-        part.values = self.values[cells]
+        part.values = self.values[window]
         return part
 
 
@@ -83,8 +83,8 @@ class FeatureCache:
         for inputs in batched_inputs:
             entry = self._entry(inputs["image"])
             if self._cropper and "sem_seg" in inputs:
-                inputs, cells = self._cropper(inputs)
-                entry = {name: packed.cut(cells[name]) for name, packed in entry.items()}
+                inputs, windows = self._cropper(inputs)
+                entry = {name: packed.cut(windows[name]) for name, packed in entry.items()}
             batch.append(inputs)
             entries.append(entry)
         device = self._graph.device
@@ -104,6 +104,7 @@ class FeatureCache:
 
 
 def build_feature_cache(cfg: CfgNode, model: EvidenceModel) -> FeatureCache | None:
+    """The cache that `EVIDENCE.TRAIN` asks for, if any."""
     options = cfg.EVIDENCE.TRAIN
     if not options.CACHE_FEATURES and not options.CACHE_CROP:
         return None

@@ -1,7 +1,7 @@
 """Random crops that are cut from cached features, so that the frozen layers need not run again.
 
 A step of many small crops sees more images than one of whole frames, and a head that never sees a
-whole frame cannot learn the training scenes by heart.
+whole frame cannot memorise the training scenes.
 """
 
 import math
@@ -20,6 +20,8 @@ from ..modeling import EvidenceDeepLab, EvidenceModel
 
 
 class FeatureCropper:
+    """Crops a training input to a random square of `size` pixels, aligned with its features."""
+
     def __init__(self, model: EvidenceModel, names: Sequence[str], size: int) -> None:
         key = "EVIDENCE.TRAIN.CACHE_CROP"
         if not isinstance(model, EvidenceDeepLab):
@@ -53,9 +55,9 @@ class FeatureCropper:
         # A head must be told what the crop shows. A multi-modal network is told of the whole
         # image, as at test time.
         if self._model.evidence_heads:
-            cropped["evidence"] = self._true_of(labels, inputs["evidence"])
-        cells = {name: self._window(starts, stride) for name, stride in self._strides.items()}
-        return cropped, cells
+            cropped["evidence"] = self._evidence_for_crop(labels, inputs["evidence"])
+        windows = {name: self._window(starts, stride) for name, stride in self._strides.items()}
+        return cropped, windows
 
     def _draw_start(self, side: int) -> int:
         last = max(0, math.ceil((side - self._size) / self._step))
@@ -64,7 +66,7 @@ class FeatureCropper:
     def _window(self, starts: Sequence[int], stride: int) -> tuple[slice, ...]:
         return tuple(slice(start // stride, (start + self._size) // stride) for start in starts)
 
-    def _true_of(self, labels: Tensor, evidence: Evidence) -> Evidence:
+    def _evidence_for_crop(self, labels: Tensor, evidence: Evidence) -> Evidence:
         names = self._model.classes.names
         labelled = labels[labels != self._model.sem_seg_head.ignore_value]
         visible = {names[index] for index in labelled.bincount().nonzero().flatten().tolist()}

@@ -21,5 +21,8 @@ def test_false_evidence_is_doubted_more_than_true(request, kind):
     assert true.score < 0 < false.score
     assert true.score < of(tags=["red box", "blue box"]).score < false.score
     assert of(absent_tags=["red box"]).score > of(absent_tags=["blue box"]).score
-    assert (true.disputed, [one[:2] for one in false.disputed]) == ([], [("blue box", True)])
+    assert (true.disputed, [dispute[:2] for dispute in false.disputed]) == (
+        [],
+        [("blue box", True)],
+    )
     assert of(captions=["a sunset"]) is None

@@ -131,7 +131,10 @@ def test_the_lowering_gain_scales_only_the_steps_that_lower_a_class(predictor, i
         )
         plain = run.encode(image)
         return (
-            WeightsMethod(run.cfg, run.model)(plain, EVIDENCE)["box_logits"] - plain["box_logits"]
+            WeightsMethod(run.cfg, run.model)(plain, run.conditioned.resolve(EVIDENCE))[
+                "box_logits"
+            ]
+            - plain["box_logits"]
         )[0]
 
     absent, unknown, present, background = shifts(1).tolist()

@@ -35,8 +35,8 @@ def test_auto_is_bfloat16_just_for_ready_weights_on_hardware_that_has_it(
 def test_evidence_has_the_same_effect_in_bfloat16(predictor, image, method, device):
     evidence = Evidence(captions=["a picture of blue box"], tags=["blue box"])
     runs = [
-        predictor("EVIDENCE.METHOD", method, "EVIDENCE.PRECISION", one, "MODEL.DEVICE", device)
-        for one in ("bfloat16", "exact")
+        predictor("EVIDENCE.METHOD", method, "EVIDENCE.PRECISION", name, "MODEL.DEVICE", device)
+        for name in ("bfloat16", "exact")
     ]
     # Rounding can change which proposal survives NMS, and the scores would then be of two boxes.
     proposals = runs[1].encode(image)["proposals"]
@@ -66,7 +66,7 @@ def test_images_of_one_size_share_the_backbone_but_not_their_evidence(
     for ours, expected in zip(together.conditioned(batch), alone.conditioned(batch), strict=True):
         assert ours["conditioning"] == expected["conditioning"]
         assert ours["instances"].image_size == expected["instances"].image_size
-        scores = (one["instances"].scores[:1] for one in (ours, expected))
+        scores = (output["instances"].scores[:1] for output in (ours, expected))
         torch.testing.assert_close(*scores, atol=1e-4 if device == "cpu" else 0.02, rtol=0)
     assert sizes == [3, 1]
 
@@ -99,7 +99,7 @@ def reads_of(call, device):
             call()
         finally:
             torch.cuda.set_sync_debug_mode("default")
-    return sum("synchroniz" in str(one.message) for one in caught)
+    return sum("synchroniz" in str(warning.message) for warning in caught)
 
 
 @pytest.mark.parametrize("device", DEVICES)

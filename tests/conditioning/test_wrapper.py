@@ -96,6 +96,27 @@ def test_an_encoded_image_runs_its_frozen_prefix_once(predictor, image):
     assert list(calls.values()) == [1, 3]
 
 
+@pytest.mark.parametrize(
+    ("method", "in_encode"),
+    [
+        ("posterior", ["stem", "res5", "fpn"]),
+        ("latent", ["stem", "res5", "fpn"]),
+        ("weights", ["stem"]),
+    ],
+)
+def test_encode_runs_the_layers_that_the_method_does_not_adapt(predictor, image, method, in_encode):
+    run = predictor("EVIDENCE.METHOD", method, "EVIDENCE.WEIGHTS.LAYERS", ["*.res4"])
+    backbone, calls = run.model.backbone, []
+    resnet = backbone.bottom_up
+    layers = {"stem": resnet.stem, "res5": resnet.res5, "fpn": backbone.fpn_output5}
+    for name, layer in layers.items():
+        layer.register_forward_hook(lambda *_, name=name: calls.append(name))
+    encoded = run.encode(image)
+    assert calls == in_encode
+    run(encoded)
+    assert calls == list(layers)
+
+
 def tensors_of(output):
     fields = output["instances"].get_fields() if "instances" in output else {}
     values = [getattr(value, "tensor", value) for value in (output | fields).values()]

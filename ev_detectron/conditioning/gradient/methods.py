@@ -57,7 +57,9 @@ class GradientMethod(ConditioningMethod):
         weights = model.evidence_heads.weights_by_head(
             options.HEAD_WEIGHTS, key=f"{self.key}.HEAD_WEIGHTS"
         )
-        self.head_weights = {name: weight * self.on_heads for name, weight in weights.items()}
+        self.head_weights = {
+            name: weight if self.on_heads else 0.0 for name, weight in weights.items()
+        }
 
     @classmethod
     def lacks(cls, model: EvidenceModel) -> str | None:
@@ -72,6 +74,7 @@ class GradientMethod(ConditioningMethod):
     def install(
         self, activations: Activations, moved: dict[str, Tensor], in_step: bool
     ) -> Activations:
+        """A variant that uses the `moved` tensors. It is differentiable if `in_step`."""
         raise NotImplementedError
 
     def scale(self, activations: Activations, name: str) -> Tensor:
@@ -93,7 +96,7 @@ class GradientMethod(ConditioningMethod):
         while steps < options.STEPS:
             with torch.enable_grad():
                 in_step = self.install(activations, moved, in_step=True)
-                losses = [belief_loss(in_step, *one) for one in claims]
+                losses = [belief_loss(in_step, *pair) for pair in claims]
                 loss = unmet = torch.stack([*losses, *self._head_losses(in_step, targets)]).sum()
                 if options.L2_WEIGHT:
                     distance = sum((moved[k] - start[k].detach()).square().sum() for k in moved)
@@ -160,7 +163,7 @@ class GradientMethod(ConditioningMethod):
         return torch.where(gradient > 0, self.options.LOWERING_GAIN * gradient, gradient)
 
     def _check_reaches_loss(self, changed: set[str], key: str) -> None:
-        """A loss that the moved tensors don't reach would ignore its evidence in silence."""
+        """Refuse a loss that the moved tensors do not reach, as it would ignore the evidence."""
         if self.on_beliefs and not changed & {beliefs.name for beliefs in self.model.belief_sets}:
             raise InputError(f"Nothing in {self.key}.{key} affects the class scores.")
         for name, head in self.model.evidence_heads.named_heads():
@@ -174,7 +177,7 @@ class GradientMethod(ConditioningMethod):
 def _count_limits(
     before: Activations, claims_by_set: list[tuple[BeliefSet, dict[int, Claim]]]
 ) -> Iterator[tuple[str, ReadingEdit]]:
-    """A step towards a number of objects raises all of a class's regions, and can overshoot."""
+    """Edits that cap counts, as a step raises all of a class's regions and can overshoot."""
     for beliefs, claims in claims_by_set:
         allowed = {
             beliefs.columns[index]: claim.least
@@ -197,8 +200,8 @@ class WeightsMethod(GradientMethod):
     def __init__(self, cfg: CfgNode, model: EvidenceModel) -> None:
         super().__init__(cfg, model)
         layers = self.options.LAYERS or self._default_layers()
-        own = select_parameters(model.network, layers, key=f"{self.key}.LAYERS")
-        chosen = set(map(model.network.get_parameter, own))
+        names = select_parameters(model.network, layers, key=f"{self.key}.LAYERS")
+        chosen = set(map(model.network.get_parameter, names))
         self.parameter_names = [name for name, value in model.named_parameters() if value in chosen]
         changed = model.graph().downstream(parameters=self.parameter_names, in_step=True)
         self._check_reaches_loss(changed, "LAYERS")

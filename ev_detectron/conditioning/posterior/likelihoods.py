@@ -39,12 +39,14 @@ class Likelihood(NamedTuple):
     counted: bool = False
 
     @property
-    def counts(self) -> bool:
+    def constrains_count(self) -> bool:
+        """Whether it says more about the number of objects than that there is one."""
         return self.least > 1 or self.excess > 0
 
     @property
-    def tells(self) -> bool:
-        return bool(self.log_ratio or self.boost or self.counts)
+    def is_informative(self) -> bool:
+        """Whether it changes any belief."""
+        return bool(self.log_ratio or self.boost or self.constrains_count)
 
     def of_counts(self, numbers: Tensor) -> Tensor:
         """log L for each number of objects."""
@@ -56,6 +58,8 @@ class Likelihood(NamedTuple):
 
 
 class Reliabilities:
+    """How often each kind of evidence is right, as `EVIDENCE.POSTERIOR` says."""
+
     def __init__(self, options: CfgNode, classes: ClassNames) -> None:
         self._present, self._absent, self._denial, self._number, mention = (
             _log_odds(options[name], name)
@@ -71,14 +75,17 @@ class Reliabilities:
         self._missed = -math.log(options.MISSED) if options.MISSED else _MOST_LOG_RATIO
 
     def likelihood(self, index: int, claim: Claim, *, of_objects: bool = True) -> Likelihood:
-        """
+        """The likelihood of a claim about the class `index`.
+
         Args:
             of_objects: false for pixels, of which a count says no more than a tag.
         """
         if not claim.present:
             log_odds = self._absent if claim.tagged else self._denial
             return Likelihood(False, max(-log_odds, RULED_OUT), claim.tagged)
-        sources = [self._present] * claim.tagged + [self._mention[index]] * claim.mentioned
+        sources = [self._present] if claim.tagged else []
+        if claim.mentioned:
+            sources.append(self._mention[index])
         # A true number falls short too, wherever the model has no candidate for an object.
         shortfall = min(self._present if claim.counted else self._number, self._missed)
         log_ratio = max(sources) + (shortfall if claim.counted and of_objects else 0)
@@ -88,7 +95,7 @@ class Reliabilities:
             tagged=claim.tagged,
             least=claim.least,
             shortfall=shortfall,
-            excess=min(self._absent, _MOST_LOG_RATIO) * claim.exact,
+            excess=min(self._absent, _MOST_LOG_RATIO) if claim.exact else 0.0,
             boost=0 if claim.tagged else self._boost,
             counted=claim.counted,
         )
@@ -97,10 +104,10 @@ class Reliabilities:
 def absence_shift(prior: Tensor, likelihoods: Sequence[Likelihood]) -> Tensor:
     """What evidence of absence adds to the log-odds `prior`, whose last dimension is by class.
 
-    A tag that is more likely right than wrong is taken at its word, and leaves no faint remains.
+    Where an absent tag brings a class under even odds, it rules the class out entirely.
     """
-    log_ratios = prior.new_tensor([one.log_ratio for one in likelihoods])
-    tagged = prior.new_tensor([one.tagged for one in likelihoods], dtype=torch.bool)
+    log_ratios = prior.new_tensor([likelihood.log_ratio for likelihood in likelihoods])
+    tagged = prior.new_tensor([likelihood.tagged for likelihood in likelihoods], dtype=torch.bool)
     return torch.where(tagged & (prior + log_ratios < 0), RULED_OUT, log_ratios)
 
 

@@ -17,6 +17,8 @@ from .pixels import PixelSettings, pixel_posterior
 
 @CONDITIONING_REGISTRY.register()
 class PosteriorMethod(BeliefMethod):
+    """Updates the class beliefs by Bayes' rule, with the evidence's reliabilities."""
+
     name = "posterior"
 
     def __init__(self, cfg: CfgNode, model: EvidenceModel) -> None:
@@ -47,7 +49,11 @@ class PosteriorMethod(BeliefMethod):
                 )
                 for index, claim in claims.items()
             }
-            likelihoods = {column: one for column, one in likelihoods.items() if one.tells}
+            likelihoods = {
+                column: likelihood
+                for column, likelihood in likelihoods.items()
+                if likelihood.is_informative
+            }
             if beliefs.dense:
                 edits[beliefs.name] = partial(pixel_posterior, likelihoods, self._pixels)
             else:

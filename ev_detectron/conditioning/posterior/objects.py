@@ -62,7 +62,7 @@ def apply_absence(
     settings: ObjectSettings,
     logits: Tensor,
 ) -> Tensor:
-    """The update for the absent classes."""
+    """The (regions, logits) beliefs, updated for the absent classes."""
     absent = [column for column, likelihood in likelihoods.items() if not likelihood.present]
     tagged = [
         c for c, likelihood in likelihoods.items() if likelihood.present and likelihood.tagged
@@ -87,7 +87,7 @@ def apply_presence(
     logits: Tensor,
     boxes: Tensor | None = None,
 ) -> Tensor:
-    """The update for the present classes."""
+    """The (regions, logits) beliefs, updated for the present classes."""
     present = [column for column, likelihood in likelihoods.items() if likelihood.present]
     # An exact count can free a region for another class, as an absent tag does.
     capped = [column for column in present if likelihoods[column].excess]
@@ -113,7 +113,7 @@ def _class_shift(
     if boxes is not None:
         sizes = box_area(boxes[objects].clamp(0, 1)).clamp(min=0).sqrt()
         boost[objects] = likelihood.boost * sizes.to(boost)
-    if not likelihood.counts:
+    if not likelihood.constrains_count:
         return boost + _presence_shift(log_odds + boost, objects, likelihood)
     # Taken at face value, the weak candidates would use up a count, and lower the sure ones.
     offset = settings.overconfidence if likelihood.counted else 0
@@ -142,8 +142,8 @@ def _count_shift(log_odds: Tensor, objects: Tensor, likelihood: Likelihood) -> T
     log_counts = log_odds.new_full((size + 1, size + 1), -torch.inf)
     log_counts[:, 0] = 0
     left_out = torch.eye(size, size + 1, dtype=torch.bool, device=log_odds.device)
-    for own in log_odds[objects, None].masked_fill(left_out, -torch.inf):
-        one_more = F.pad(log_counts[:, :-1], (1, 0), value=-torch.inf) + own[:, None]
+    for object_log_odds in log_odds[objects, None].masked_fill(left_out, -torch.inf):
+        one_more = F.pad(log_counts[:, :-1], (1, 0), value=-torch.inf) + object_log_odds[:, None]
         log_counts = torch.logaddexp(log_counts, one_more)
     log_likelihood = likelihood.of_counts(torch.arange(size + 2).to(log_odds))
     shifts = (log_counts + log_likelihood[1:]).logsumexp(dim=1)

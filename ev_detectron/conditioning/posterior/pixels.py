@@ -11,9 +11,9 @@ from torch.nn import functional as F
 from ...modeling.stages.label_maps import pixel_presence
 from .likelihoods import Likelihood, absence_shift
 
-# Finer maps are pooled to about so many cells, so that one calibration fits any resolution.
-_CELLS = 1000
-_SEED_CELLS = 6
+# Finer maps are pooled to about this many pixels, so that one calibration fits any resolution.
+_POOLED_PIXELS = 1000
+_SEED_PIXELS = 6
 _SURE_LOG_ODDS = math.log(99)
 
 
@@ -25,26 +25,28 @@ class PixelSettings(NamedTuple):
     lift: float
 
 
-def coarse_cells(logits: Tensor) -> Tensor:
-    """From (1, logits, height, width) to (logits, cells)."""
-    side = max(1, round(math.sqrt(logits[0, 0].numel() / _CELLS)))
+def pooled_logits(logits: Tensor) -> Tensor:
+    """(logits, pixels): (1, logits, height, width) logits, pooled to about 1,000 pixels."""
+    side = max(1, round(math.sqrt(logits[0, 0].numel() / _POOLED_PIXELS)))
     kernel = [min(side, length) for length in logits.shape[2:]]
     return F.avg_pool2d(logits, kernel, ceil_mode=True)[0].flatten(1)
 
 
 def class_leads(logits: Tensor) -> Tensor:
-    return pixel_presence(coarse_cells(logits), own_gradient=False)
+    """(logits,): each class's margin over its rivals, in (1, logits, height, width) logits."""
+    return pixel_presence(pooled_logits(logits), detach_rivals=False)
 
 
 def pixel_posterior(
     likelihoods: Mapping[int, Likelihood], settings: PixelSettings, logits: Tensor
 ) -> Tensor:
-    """
+    """The (1, logits, height, width) beliefs given the evidence.
+
     Args:
         likelihoods: by column. They leave at least one column that is not absent.
     """
-    present = [column for column, one in likelihoods.items() if one.present]
-    absent = [column for column, one in likelihoods.items() if not one.present]
+    present = [column for column, likelihood in likelihoods.items() if likelihood.present]
+    absent = [column for column, likelihood in likelihoods.items() if not likelihood.present]
     allowed = [column for column in range(logits.shape[1]) if column not in absent]
     with torch.no_grad():
         prior = settings.slope * (class_leads(logits) - settings.midpoint)
@@ -72,18 +74,18 @@ def _lowered(pixels: Tensor, absent: list[int], allowed: list[int], log_factors:
 
 
 def _likeness(logits: Tensor, present: list[int], allowed: list[int]) -> Tensor:
-    """(present, pixels): how like each pixel's logits are to those of the class's best cells.
+    """(present, pixels): how like each pixel's logits are to those of the class's best pixels.
 
     A class then grows over the object that it was seen on, and not along every border.
     """
-    cells = coarse_cells(logits)
-    chances = cells[present] - cells[allowed].logsumexp(dim=0)
-    seeds = chances.topk(min(_SEED_CELLS, cells.shape[1]), dim=1).indices
-    centre = cells.mean(dim=1, keepdim=True)
+    pooled = pooled_logits(logits)
+    chances = pooled[present] - pooled[allowed].logsumexp(dim=0)
+    seeds = chances.topk(min(_SEED_PIXELS, pooled.shape[1]), dim=1).indices
+    centre = pooled.mean(dim=1, keepdim=True)
 
     def directions(columns: Tensor) -> Tensor:
         centred = columns - centre
         return F.normalize(centred - centred.mean(dim=0), dim=0)
 
-    prototypes = F.normalize(directions(cells)[:, seeds].mean(dim=2), dim=0)
+    prototypes = F.normalize(directions(pooled)[:, seeds].mean(dim=2), dim=0)
     return (prototypes.T @ directions(logits[0].flatten(1))).clamp(min=0)

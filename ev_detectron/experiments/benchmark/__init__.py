@@ -1,3 +1,5 @@
+"""Measuring the time and memory of prediction and training."""
+
 from .inference import benchmark_inference
 from .naive import naive_conditioning
 from .random_weights import save_random_weights

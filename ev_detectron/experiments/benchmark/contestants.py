@@ -26,7 +26,8 @@ Call = Callable[[], dict[str, Any]]
 
 
 class Contestant(NamedTuple):
-    """
+    """One way to predict.
+
     Attributes:
         prepare: from a BGR image and its evidence, to the call that is timed.
     """
@@ -37,7 +38,7 @@ class Contestant(NamedTuple):
 
 
 def contestants(predictor: EvidencePredictor) -> Iterator[Contestant]:
-    """All of them have the weights of `predictor`. Float32 stands beside any lower precision."""
+    """The ways to predict with the weights of `predictor`, in float32 and its own precision."""
     cfg, model, default = predictor.cfg, predictor.model, predictor.conditioned.method
     stock = _stock_predictor(cfg, model)
     yield Contestant(STOCK, "exact", lambda image, _: partial(stock, image))
@@ -69,6 +70,7 @@ def contestants(predictor: EvidencePredictor) -> Iterator[Contestant]:
 
 
 def default_name(predictor: EvidencePredictor) -> str:
+    """The name of the contestant that uses the predictor's default method."""
     method = predictor.conditioned.method
     return method if method == PLAIN else f"{method} (default)"
 
@@ -81,8 +83,8 @@ def _stock_predictor(cfg: CfgNode, model: EvidenceModel) -> DefaultPredictor:
         "MODEL.WEIGHTS": "",
     }
     stock = DefaultPredictor(without_crop(overridden(cfg, settings)))
-    own = model.network.state_dict()
-    stock.model.load_state_dict({key: own[key] for key in stock.model.state_dict()})
+    weights = model.network.state_dict()
+    stock.model.load_state_dict({key: weights[key] for key in stock.model.state_dict()})
     return stock
 
 

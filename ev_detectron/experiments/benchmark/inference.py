@@ -42,7 +42,7 @@ class _Row:
 
 
 def benchmark_inference(cfg: CfgNode, dataset: str, images: int, only: Collection[str] = ()) -> str:
-    """A report in Markdown.
+    """Time each contestant on a data set. Returns a report in Markdown.
 
     Args:
         images: how many to time, from the first.
@@ -55,7 +55,7 @@ def benchmark_inference(cfg: CfgNode, dataset: str, images: int, only: Collectio
     data.records = data.labelled[:images]
     if not data.records:
         raise InputError(f"The data set '{dataset}' has no labels to score this model against.")
-    rows = _choose([_Row(one) for one in contestants(predictor)], only)
+    rows = _choose([_Row(contestant) for contestant in contestants(predictor)], only)
     scoring = data.task.scoring(cfg, data)
     weights = sum(tensor.nbytes for tensor in chain(model.parameters(), model.buffers()))
 
@@ -65,7 +65,7 @@ def benchmark_inference(cfg: CfgNode, dataset: str, images: int, only: Collectio
             # This pass also warms it up.
             call = row.contestant.prepare(read_image(first["file_name"], "BGR"), first["evidence"])
             row.peak_bytes = weights + peak_bytes(call, device)
-        _race(rows, scoring, device)
+        _time_interleaved(rows, scoring, device)
         hardware = describe_hardware(device)
     header = f"{data.description}. {hardware}. Medians, with quartiles in brackets."
     return f"{header}\n\n{_table(rows, scoring)}\n\n{_ratios(rows, default_name(predictor))}\n"
@@ -78,7 +78,7 @@ def _choose(rows: list[_Row], only: Collection[str]) -> list[_Row]:
     return [row for row, word in zip(rows, words, strict=True) if not only or word in only]
 
 
-def _race(rows: list[_Row], scoring: Scoring, device: torch.device) -> None:
+def _time_interleaved(rows: list[_Row], scoring: Scoring, device: torch.device) -> None:
     # Each call leaves caches and free memory to the next, so none may always follow the same one.
     rng = random.Random(0)
     for record in tqdm(scoring.data.records, desc="time", unit="image"):
@@ -110,7 +110,7 @@ def _table(rows: list[_Row], scoring: Scoring) -> str:
 
 
 def _ratios(rows: list[_Row], default: str) -> str:
-    """Each is taken image by image."""
+    """A table of time and memory ratios. Those of times are taken image by image."""
     by_key = {(row.contestant.name, row.contestant.precision): row for row in rows}
     lines = []
     for precision in dict.fromkeys(row.contestant.precision for row in rows):

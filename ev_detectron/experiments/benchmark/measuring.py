@@ -12,7 +12,7 @@ from torch.profiler import ProfilerActivity, profile
 
 
 def timed(call: Callable[[], Any], device: torch.device) -> tuple[float, Any]:
-    """The seconds until the device has done it, and its result."""
+    """The seconds that `call` takes, including the device's work, and its result."""
     backend = torch.get_device_module(device)
     backend.synchronize()
     start = time.perf_counter()
@@ -22,7 +22,7 @@ def timed(call: Callable[[], Any], device: torch.device) -> tuple[float, Any]:
 
 
 def peak_bytes(call: Callable[[], Any], device: torch.device) -> int:
-    """The most that the tensors which it makes take up at any one time."""
+    """The peak memory of the tensors that `call` allocates."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
@@ -31,17 +31,20 @@ def peak_bytes(call: Callable[[], Any], device: torch.device) -> int:
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as recorded:
         call()
     events = recorded.profiler.kineto_results.events()
-    changes = sorted((one.start_ns(), one.nbytes()) for one in events if one.name() == "[memory]")
+    changes = sorted(
+        (event.start_ns(), event.nbytes()) for event in events if event.name() == "[memory]"
+    )
     return int(np.cumsum([0, *(size for _, size in changes)]).max())
 
 
 def with_spread(samples: Sequence[float] | np.ndarray, digits: int = 2) -> str:
     """The median, and the quartiles."""
-    low, median, high = (f"{one:.{digits}f}" for one in np.percentile(samples, [25, 50, 75]))
+    low, median, high = (f"{value:.{digits}f}" for value in np.percentile(samples, [25, 50, 75]))
     return f"{median} [{low}, {high}]"
 
 
 def describe_hardware(device: torch.device) -> str:
+    """The processor or GPU, and PyTorch's version, for a report's header."""
     if device.type == "cuda":
         name = torch.cuda.get_device_name(device)
     else:

@@ -12,7 +12,7 @@ from ...loading.models import build_model, ensure_class_names
 
 
 def save_random_weights(cfg: CfgNode, dataset: str, folder: Path) -> Path:
-    """Its heads have a vocabulary from the data set's captions."""
+    """Save the config's model with random weights, and a vocabulary from `dataset`."""
     torch.manual_seed(0)
     model = build_model(cfg)
     ensure_class_names(model, cfg)

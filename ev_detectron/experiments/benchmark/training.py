@@ -53,8 +53,9 @@ def benchmark_training(cfg: CfgNode, steps: int) -> str:
         for turn in trange(-_BATCHES, steps, unit="step"):
             for name in sorted(contestants, reverse=turn % 2 == 1):
                 taken, _ = timed(contestants[name].run_step, device)
-                seconds[name] += [taken] * (turn >= 0)
-    lines = [f"| {name} | {with_spread(own, 3)} |" for name, own in seconds.items()]
+                if turn >= 0:
+                    seconds[name].append(taken)
+    lines = [f"| {name} | {with_spread(times, 3)} |" for name, times in seconds.items()]
     return "\n".join(
         [
             f"{steps} steps with {len(terms)} terms, without reading the batch. "

@@ -49,4 +49,5 @@ class StockModel(EvidenceModel):
         return {key: value for key, value in inputs.items() if key not in _LABELS}
 
     def forward(self, batched_inputs: list[dict[str, Any]]) -> Any:
+        """The user's model, with no evidence."""
         return self.stock(batched_inputs)

@@ -14,7 +14,7 @@ from ...runtime import Activations, Stage
 from ...runtime.parameters import eval_mode
 from ..layers.unet import resized
 from ..protocol import RULED_OUT, BeliefSet, class_columns
-from ..stages.instances import as_shares, copy_instances, output_size, with_boxes
+from ..stages.instances import copy_instances, normalized_boxes, output_size, with_boxes
 from ..stages.label_maps import LEAST_PROBABILITY, as_class_logits, in_form_of
 from ..stages.views import View, mean_over_views
 from .base import StockModel
@@ -28,7 +28,7 @@ class OpaqueModel(StockModel):
     Its stages take one image at a time, and its number of classes is that of their names.
 
     Attributes:
-        map_channels: those of its `sem_seg`, or 0 if it has none. None until `find_task` has run.
+        map_channels: the channels of its `sem_seg`, or 0 without one. None before `find_task`.
     """
 
     def __init__(self, network: Any) -> None:
@@ -38,7 +38,7 @@ class OpaqueModel(StockModel):
         self._threshold = next(filter(None, thresholds), _USUAL_SCORE_THRESHOLD)
 
     def find_task(self) -> None:
-        """Commands need to know what the model returns before they read any data."""
+        """Run the model on a blank image, as commands need its task before they read any data."""
         with eval_mode(self), torch.no_grad():
             output = self._run([{"image": torch.zeros(3, 256, 256), "height": 256, "width": 256}])
         self.task = "instances" if "instances" in output else "sem_seg"
@@ -114,7 +114,7 @@ class OpaqueModel(StockModel):
         if instances is not None:
             found["returned_box_logits"] = self._box_logits(instances)
             if type(boxes := instances.get_fields().get("pred_boxes")) is Boxes:
-                found["region_boxes"] = as_shares(boxes.tensor, instances.image_size)
+                found["region_boxes"] = normalized_boxes(boxes.tensor, instances.image_size)
             # Beside instances, a label map may have classes of its own.
             if sem_seg is None or len(sem_seg) != len(self._object_classes) or len(sem_seg) == 1:
                 return {**found, "returned_logits": None}

@@ -11,7 +11,7 @@ from torch import Tensor
 from ...runtime import Stage
 from ..protocol import BeliefSet, class_columns
 from ..stages.backbone import trunk_stages
-from ..stages.instances import DETECTOR_OUTPUTS, as_shares
+from ..stages.instances import DETECTOR_OUTPUTS, normalized_boxes
 from ..stages.rcnn import behaves_as
 from .base import ADAPTER_REGISTRY, StockModel
 
@@ -58,7 +58,7 @@ class StockRetinaNet(StockModel):
 
     def _locate(self, images: ImageList, anchors: list[Boxes], deltas: Tensor) -> Tensor:
         boxes = self.stock.box2box_transform.apply_deltas(deltas, Boxes.cat(anchors).tensor)
-        return as_shares(boxes, images.image_sizes[0])
+        return normalized_boxes(boxes, images.image_sizes[0])
 
     def _select(
         self, images: ImageList, anchors: list[Boxes], logits: Tensor, deltas: Tensor

@@ -66,12 +66,15 @@ class EvidenceHeads(nn.ModuleDict):
         self.loss_weights = self.weights_by_head(loss_weights or {}, key="EVIDENCE.LOSS_WEIGHTS")
 
     def head(self, name: str) -> EvidenceHead:
+        """`self[name]`, with its type."""
         return cast(EvidenceHead, self[name])
 
     def named_heads(self) -> list[tuple[str, EvidenceHead]]:
+        """Each head with its name."""
         return [(name, self.head(name)) for name in self]
 
     def weights_by_head(self, given: Mapping[str, float], *, key: str) -> dict[str, float]:
+        """Each head's weight, 1 unless `given` by the config's `key`."""
         for name, weight in given.items():
             if name not in self and name not in EVIDENCE_HEAD_REGISTRY:
                 raise InputError(f"{key}.{name} names no head.{suggestion(name, self)}")
@@ -111,6 +114,7 @@ class EvidenceHeads(nn.ModuleDict):
 
 
 def build_evidence_heads(cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> EvidenceHeads:
+    """The heads of `EVIDENCE.HEADS`, for a model that offers the features in `input_shape`."""
     heads = {
         name: EVIDENCE_HEAD_REGISTRY.get(name)(cfg, input_shape) for name in cfg.EVIDENCE.HEADS
     }
@@ -120,6 +124,7 @@ def build_evidence_heads(cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> Evi
 
 
 def feature_shape(input_shape: Mapping[str, ShapeSpec], name: str, *, key: str) -> ShapeSpec:
+    """The shape of the feature `name`. The error for an unknown one names the config's `key`."""
     if name not in input_shape:
         raise InputError(f"{key} must be one of {list(input_shape)}, not '{name}'.")
     return input_shape[name]

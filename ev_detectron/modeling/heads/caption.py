@@ -19,7 +19,7 @@ from .vocabulary import END, UNKNOWN, Vocabulary, split_words
 
 @EVIDENCE_HEAD_REGISTRY.register()
 class CaptionHead(EvidenceHead):
-    """Show, Attend and Tell. It attends to the grid's cells, or on presence to the classes."""
+    """Show, Attend and Tell. It attends to the grid's locations, or on presence to the classes."""
 
     name = "caption"
 
@@ -59,6 +59,7 @@ class CaptionHead(EvidenceHead):
         return {**options, "channels": shape.channels}
 
     def prepare(self, training_evidence: Iterable[Evidence], classes: ClassNames) -> None:
+        """Build the vocabulary, and tie each class to the words of its name."""
         captions = [caption for evidence in training_evidence for caption in evidence.captions]
         names = [split_words(name) for name in classes.names]
         # Even a class that few training captions name can be grounded through its own name.
@@ -93,14 +94,16 @@ class CaptionHead(EvidenceHead):
 
     def loss(self, features: Tensor, targets: list[list[list[int]]]) -> Tensor:
         """The negative log-likelihood of a caption, averaged over each image's captions."""
-        owners = [row for row, captions in enumerate(targets) for _ in captions]
+        image_rows = [row for row, captions in enumerate(targets) for _ in captions]
         sequences = [torch.tensor([END, *words, END]) for captions in targets for words in captions]
         padded = pad_sequence(sequences, batch_first=True, padding_value=-1).to(features.device)
         words = padded.clamp(min=0)
-        by_word = self.decoder(features[owners], words[:, :-1], words[:, 1:], len(self.vocabulary))
+        by_word = self.decoder(
+            features[image_rows], words[:, :-1], words[:, 1:], len(self.vocabulary)
+        )
         by_caption = by_word.masked_fill(padded[:, 1:] < 0, 0).sum(dim=1)
-        shares = by_caption.new_tensor([1 / len(targets[row]) for row in owners])
-        return -(by_caption * shares).sum() / len(targets)
+        weights = by_caption.new_tensor([1 / len(targets[row]) for row in image_rows])
+        return -(by_caption * weights).sum() / len(targets)
 
     def generate(
         self, features: Tensor, beam_width: int, distinct_pairs: bool

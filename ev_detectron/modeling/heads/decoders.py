@@ -17,7 +17,7 @@ State = tuple[Tensor, ...]
 
 
 class GridDecoder(nn.Module):
-    """Soft attention over the cells of a feature map, as in the evidence paper."""
+    """Soft attention over the locations of a feature map, as in the evidence paper."""
 
     def __init__(
         self, *, channels: int, vocab_size: int, embed_dim: int, hidden_dim: int, dropout: float
@@ -38,6 +38,7 @@ class GridDecoder(nn.Module):
         nn.init.normal_(self.embedding.weight, std=0.1)
 
     def forward(self, grid: Tensor, previous: Tensor, actual: Tensor, num_words: int) -> Tensor:
+        """(N, T) log-probabilities of the `actual` words, for an (N, C, S, S) grid."""
         state, outputs = self.start(grid), []
         embedded = self.dropout(self.embedding(previous))
         for word in embedded.unbind(dim=1):
@@ -46,21 +47,23 @@ class GridDecoder(nn.Module):
         return _pick(self._read_out(embedded, torch.stack(outputs, dim=1), num_words), actual)
 
     def start(self, grid: Tensor) -> State:
-        cells = self.norm(grid.flatten(2).transpose(1, 2))
-        hidden, memory = self.initial_state(cells.mean(dim=1)).tanh().chunk(2, dim=1)
-        return cells, self.key(cells), hidden, memory
+        """The state before the first word, for an (N, C, S, S) grid."""
+        locations = self.norm(grid.flatten(2).transpose(1, 2))
+        hidden, memory = self.initial_state(locations.mean(dim=1)).tanh().chunk(2, dim=1)
+        return locations, self.key(locations), hidden, memory
 
     def next_word(self, state: State, previous: Tensor, num_words: int) -> tuple[Tensor, State]:
+        """(N, num_words) log-probabilities after the (N,) `previous` words, and the new state."""
         word = self.embedding(previous)
         output, state = self._advance(state, word)
         return self._read_out(word, output, num_words), state
 
     def _advance(self, state: State, word: Tensor) -> tuple[Tensor, State]:
-        cells, keys, hidden, memory = state
+        locations, keys, hidden, memory = state
         weights = self.attention((keys + self.query(hidden)[:, None]).tanh()).softmax(dim=1)
-        context = self.gate(hidden).sigmoid() * (weights.mT @ cells).squeeze(1)
+        context = self.gate(hidden).sigmoid() * (weights.mT @ locations).squeeze(1)
         hidden, memory = self.cell(torch.cat([word, context], dim=1), (hidden, memory))
-        return torch.cat([hidden, context], dim=1), (cells, keys, hidden, memory)
+        return torch.cat([hidden, context], dim=1), (locations, keys, hidden, memory)
 
     def _read_out(self, embedded: Tensor, outputs: Tensor, num_words: int) -> Tensor:
         logits = self.classifier(self.dropout(embedded + self.deep_output(outputs)))
@@ -103,23 +106,26 @@ class ClassDecoder(nn.Module):
         self.class_words[class_index, list(words)] = self._NAME_LOGIT / self._TABLE_GAIN
 
     def forward(self, presence: Tensor, previous: Tensor, actual: Tensor, num_words: int) -> Tensor:
+        """(N, T) log-probabilities of the `actual` words, for (N, classes) presence logits."""
         state, outputs = self.start(presence), []
         for word in self.dropout(self.embedding(previous)).unbind(dim=1):
             state = self._advance(state, word)
             outputs.append(state[1])
         hidden = self.dropout(torch.stack(outputs, dim=1))
-        fluency, table, shares = self._read_out(state[0][:, None], hidden, num_words)
-        return _pick(fluency, actual) + (shares + table[actual]).logsumexp(dim=2)
+        fluency, table, class_weights = self._read_out(state[0][:, None], hidden, num_words)
+        return _pick(fluency, actual) + (class_weights + table[actual]).logsumexp(dim=2)
 
     def start(self, presence: Tensor) -> State:
+        """The state before the first word, for (N, classes) presence logits."""
         prior = F.pad(F.logsigmoid(presence - self._SURE_LOG_ODDS), (0, 1))
         zeros = prior.new_zeros(len(prior), self.cell.hidden_size)
         return prior, zeros, zeros
 
     def next_word(self, state: State, previous: Tensor, num_words: int) -> tuple[Tensor, State]:
+        """(N, num_words) log-probabilities after the (N,) `previous` words, and the new state."""
         state = self._advance(state, self.embedding(previous))
-        fluency, table, shares = self._read_out(state[0], state[1], num_words)
-        return fluency + (shares[:, None] + table).logsumexp(dim=2), state
+        fluency, table, class_weights = self._read_out(state[0], state[1], num_words)
+        return fluency + (class_weights[:, None] + table).logsumexp(dim=2), state
 
     def _advance(self, state: State, word: Tensor) -> State:
         prior, hidden, memory = state
@@ -129,7 +135,7 @@ class ClassDecoder(nn.Module):
     def _read_out(
         self, prior: Tensor, hidden: Tensor, num_words: int
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The logs of a word's factors: by position, by class, and each class's share."""
+        """The logs of a word's factors: by position, by class, and each class's weight."""
         attended = (self.attention(hidden).float() + prior).log_softmax(dim=-1)
         fluency = self.classifier(hidden)[..., :num_words].float().log_softmax(dim=-1)
         table = (self._TABLE_GAIN * self.class_words[:, :num_words]).log_softmax(dim=1).T

@@ -16,6 +16,7 @@ END, UNKNOWN = range(len(_SPECIAL_WORDS))
 
 
 def split_words(caption: str) -> list[str]:
+    """A caption's words, case-folded and without punctuation."""
     return re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", caption).casefold())
 
 
@@ -33,7 +34,7 @@ def _fits(word: str) -> bool:
 
 
 class Vocabulary(nn.Module):
-    """Words held as UTF-8 in a buffer, so that no checkpoint can part them from the weights."""
+    """Words held as UTF-8 in a buffer, so that checkpoints store them with the weights."""
 
     spellings: Tensor
 
@@ -63,16 +64,19 @@ class Vocabulary(nn.Module):
 
     @property
     def words(self) -> list[str]:
+        """The words, in the order of their indices."""
         return list(self._indices)
 
     @property
     def is_empty(self) -> bool:
+        """Whether it has only the special words."""
         return len(self) <= len(_SPECIAL_WORDS)
 
     def __len__(self) -> int:
         return len(self._indices)
 
     def encode(self, caption: str) -> list[int]:
+        """Each word's index, or `UNKNOWN`."""
         return [self._indices.get(word, UNKNOWN) for word in split_words(caption)]
 
     def _set_words(self, words: Iterable[str]) -> None:

@@ -12,7 +12,7 @@ from ...runtime import Activations, Stage
 
 
 class ClassNeck(nn.Module):
-    """Scores each class, and adds an embedding of the likely ones to every cell of the grid.
+    """Scores each class, and adds an embedding of the likely ones to every grid location.
 
     The decoder then depends on the very scores that a tag head on "presence" moves.
     """
@@ -20,9 +20,10 @@ class ClassNeck(nn.Module):
     def __init__(
         self, *, channels: int, num_classes: int, dim: int, dropout: float, tag_forcing: float
     ) -> None:
-        """
+        """Build the layers for a map of `channels`, and a grid of `dim`.
+
         Args:
-            tag_forcing: the share of training images whose tags stand in for their scores.
+            tag_forcing: the fraction of training images whose tags stand in for their scores.
         """
         super().__init__()
         self.tag_forcing = tag_forcing
@@ -60,13 +61,13 @@ class ClassNeck(nn.Module):
 
         return values.vary(edits={"class_probabilities": force}, differentiable=True)
 
-    def _presence(self, cells: Tensor) -> Tensor:
-        by_cell = self.classifier(self.dropout(cells).flatten(2).mT).float()
-        return by_cell.logsumexp(dim=1) - math.log(by_cell.shape[1])
+    def _presence(self, features: Tensor) -> Tensor:
+        by_location = self.classifier(self.dropout(features).flatten(2).mT).float()
+        return by_location.logsumexp(dim=1) - math.log(by_location.shape[1])
 
-    def _grid(self, cells: Tensor, probabilities: Tensor) -> Tensor:
+    def _grid(self, features: Tensor, probabilities: Tensor) -> Tensor:
         classes = self.class_embedding(probabilities)
-        return self.projection(self.dropout(cells)) + classes[..., None, None]
+        return self.projection(self.dropout(features)) + classes[..., None, None]
 
 
 def _normalize(grid: Tensor) -> Tensor:

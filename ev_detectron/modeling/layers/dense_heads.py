@@ -23,7 +23,7 @@ _SHARED = "shared"
 
 
 class DenseHeads(nn.Module):
-    """With no decoders it has no weights, and only defines the grid."""
+    """Networks for per-pixel domains. With no decoders, it only defines the grid."""
 
     def __init__(
         self,
@@ -34,10 +34,11 @@ class DenseHeads(nn.Module):
         stride: float = 4.0,
         field_of_view: float = FIELD_OF_VIEW,
     ) -> None:
-        """
+        """Hold the networks, which read the backbone's `in_features`.
+
         Args:
             encoders, decoders: by domain. One encoder named "shared" serves all.
-            stride: the input pixels to a cell of the grid.
+            stride: the grid's stride, in input pixels.
             field_of_view: in degrees, for images whose camera is not known.
         """
         super().__init__()
@@ -47,6 +48,7 @@ class DenseHeads(nn.Module):
 
     @property
     def domains(self) -> list[str]:
+        """The domains that it predicts."""
         return list(self.decoders)
 
     def own_modules(self, domain: str) -> list[nn.Module]:
@@ -70,10 +72,10 @@ class DenseHeads(nn.Module):
     def _frame(self, inputs: list[dict[str, Any]], images: ImageList) -> Maps:
         valid = torch.zeros(len(images), 1, *grid_size(images.tensor.shape[2:], self.stride))
         cameras = []
-        for own, one, size in zip(valid, inputs, images.image_sizes, strict=True):
+        for image_valid, record, size in zip(valid, inputs, images.image_sizes, strict=True):
             height, width = grid_size(size, self.stride)
-            own[:, :height, :width] = 1
-            labels = list(one.get("domains", {}).values())
+            image_valid[:, :height, :width] = 1
+            labels = list(record.get("domains", {}).values())
             assumed = torch.tensor([centred_camera(height, width, self.field_of_view)])
             cameras.append(labels[0].camera if labels else assumed)
         valid = valid.to(images.tensor.device)
@@ -91,10 +93,11 @@ def _decode(decoder: nn.Module, encoded: list[Tensor]) -> Tensor:
 def build_dense_heads(
     cfg: CfgNode, features: Mapping[str, ShapeSpec], num_classes: int, own_domain: str = ""
 ) -> DenseHeads:
-    """
+    """The heads of `MODEL.DENSE`.
+
     Args:
         features: the backbone's outputs.
-        own_domain: the one that the model predicts by itself.
+        own_domain: the domain of the model's primary task.
     """
     options = cfg.MODEL.DENSE
     _check(options, features, own_domain)

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from .unet import conv_block, norm_and_activation, resized
 
-_BLIND_GUESS_CELLS = 16
+_BLIND_GUESS_SIDE = 16
 
 
 class TrunkEncoder(nn.Module):
@@ -23,15 +23,18 @@ class TrunkEncoder(nn.Module):
     def __init__(self, shapes: Sequence[ShapeSpec], channels: int, dropout: float) -> None:
         super().__init__()
         self.dropout = nn.Dropout2d(dropout)
-        self.project = nn.ModuleList(nn.Conv2d(one.channels, channels, 1) for one in shapes)
+        self.project = nn.ModuleList(nn.Conv2d(shape.channels, channels, 1) for shape in shapes)
         self.activate = norm_and_activation(channels)
         self.context = nn.Conv2d(channels, channels, 1)
         self.blocks = nn.ModuleList(conv_block(channels, channels) for _ in range(2))
 
     def forward(self, pixels: Tensor, *features: Tensor) -> list[Tensor]:
+        """The (N, 3, H, W) pixels, and one (N, channels, h, w) map of all `features`."""
         size = max(feature.shape[2:] for feature in features)
         pairs = zip(self.project, features, strict=True)
-        maps = torch.stack([resized(one(self.dropout(x)), size) for one, x in pairs]).sum(dim=0)
+        maps = torch.stack([resized(project(self.dropout(x)), size) for project, x in pairs]).sum(
+            dim=0
+        )
         # Cached features are channels-last, in which GroupNorm is ten times slower on a CPU.
         maps = self.activate(maps.contiguous())
         maps = maps + self.context(maps.mean(dim=(2, 3), keepdim=True))
@@ -55,6 +58,7 @@ class TrunkDecoder(nn.Module):
         self.predictor = nn.Conv2d(widths[-1], out_channels, 1)
 
     def forward(self, encoded: Sequence[Tensor]) -> Tensor:
+        """(N, out_channels, H, W) logits, from `TrunkEncoder`'s result."""
         pixels, maps = encoded
         for step, (narrow, block) in enumerate(zip(self.narrow, self.blocks, strict=True), 1):
             guide = F.avg_pool2d(pixels, 2 ** (len(self.blocks) - step), ceil_mode=True)
@@ -63,7 +67,10 @@ class TrunkDecoder(nn.Module):
 
 
 class PixelsOnly(nn.Module):
+    """The encoder of `BlindGuess`, which needs only the batch's shape."""
+
     def forward(self, pixels: Tensor) -> list[Tensor]:
+        """The (N, 3, H, W) pixels, as a list."""
         return [pixels]
 
 
@@ -72,8 +79,9 @@ class BlindGuess(nn.Module):
 
     def __init__(self, out_channels: int) -> None:
         super().__init__()
-        cells = _BLIND_GUESS_CELLS
-        self.guess = nn.Parameter(0.1 * torch.randn(1, out_channels, cells, cells))
+        side = _BLIND_GUESS_SIDE
+        self.guess = nn.Parameter(0.1 * torch.randn(1, out_channels, side, side))
 
     def forward(self, encoded: Sequence[Tensor]) -> Tensor:
+        """The learned map as (N, out_channels, H, W) logits."""
         return resized(self.guess, encoded[0].shape[2:]).expand(len(encoded[0]), -1, -1, -1)

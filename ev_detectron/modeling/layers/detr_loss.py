@@ -16,7 +16,7 @@ def set_losses(logits: Tensor, boxes: Tensor, targets: Sequence[Instances]) -> d
 
     Args:
         logits: (N, queries, classes + 1), with "no object" last.
-        boxes: (N, queries, 4): centre, width and height, as shares of the image's sides.
+        boxes: (N, queries, 4): centre, width and height, in normalised coordinates.
         targets: each image's `gt_boxes` in pixels, and its `gt_classes`.
     """
     # Importing it takes a while, and only training needs it.

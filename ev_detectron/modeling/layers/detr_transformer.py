@@ -18,7 +18,7 @@ class _Attention(nn.Module):
 
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         projected = self.q_proj(queries), self.k_proj(keys), self.v_proj(values)
-        by_head = (one.unflatten(1, (_HEADS, -1)).transpose(0, 1)[None] for one in projected)
+        by_head = (tokens.unflatten(1, (_HEADS, -1)).transpose(0, 1)[None] for tokens in projected)
         attended = F.scaled_dot_product_attention(*by_head)
         return self.out_proj(attended[0].transpose(0, 1).flatten(1))
 
@@ -42,6 +42,8 @@ class _Layer(nn.Module):
 
 
 class DetrEncoder(nn.Module):
+    """Self-attention over the locations of a feature map."""
+
     def __init__(self, in_channels: int) -> None:
         super().__init__()
         self.input_projection = nn.Conv2d(in_channels, _DIM, 1)
@@ -56,6 +58,8 @@ class DetrEncoder(nn.Module):
 
 
 class DetrDecoder(nn.Module):
+    """Object queries that attend to each other, and to the encoder's map."""
+
     dim = _DIM
 
     def __init__(self, num_queries: int) -> None:
@@ -78,7 +82,7 @@ def _tokens(feature: Tensor) -> Tensor:
 
 
 def _positions(feature: Tensor) -> Tensor:
-    """(cells, dim): sines and cosines of each cell's row, and then of its column."""
+    """(locations, dim): sines and cosines of each location's row, and then of its column."""
     height, width = feature.shape[1:]
     periods = 10000 ** (torch.arange(_DIM // 4, device=feature.device) / (_DIM // 4))
 

@@ -23,7 +23,8 @@ class DINOv2(Backbone):
     def __init__(
         self, *, size: str, outputs: Mapping[str, Sequence[int]], pooling: Mapping[str, int]
     ) -> None:
-        """
+        """Build the transformer, up to the last block that `outputs` reads.
+
         Args:
             outputs: by name, the blocks whose normalised patch tokens it joins, counted from 1.
             pooling: for each output, the side of the squares of patches that it averages.
@@ -58,6 +59,7 @@ class DINOv2(Backbone):
         }
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+        """Each output's (N, C, H / stride, W / stride) map, for (N, 3, H, W) pixels."""
         indices = [block - 1 for block in self._blocks]
         maps = self.vit.forward_intermediates(pixels, indices, norm=True, intermediates_only=True)
         return self._join(dict(zip(self._blocks, maps, strict=True)))
@@ -71,6 +73,7 @@ class DINOv2(Backbone):
 
 @BACKBONE_REGISTRY.register()
 def build_dinov2_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> DINOv2:
+    """The backbone of `MODEL.DINOV2`, with the outputs "early" and "late"."""
     options = cfg.MODEL.DINOV2
     outputs = {"early": options.EARLY_BLOCKS, "late": options.LATE_BLOCKS}
     return DINOv2(

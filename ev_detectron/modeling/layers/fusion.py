@@ -20,7 +20,7 @@ EVIDENCE_INPUT = "evidence_input"
 
 
 class EvidenceFusion(nn.Module):
-    """Appends a vector to every cell of some maps, and brings them back by a 1x1 convolution.
+    """Appends a vector to each location of a map. A 1x1 convolution restores the channels.
 
     The convolution is split into its two blocks, and starts as the identity.
     """
@@ -36,9 +36,11 @@ class EvidenceFusion(nn.Module):
             nn.init.zeros_(parameter)
 
     def vector(self, evidence: Evidence, classes: ClassNames) -> Tensor:
+        """One image's evidence as a (length,) vector."""
         raise NotImplementedError
 
     def stages(self, fused_names: Mapping[str, str], classes: ClassNames) -> list[Stage]:
+        """From each map named by a key of `fused_names` to the value that it maps to."""
         return [
             Stage(["inputs"], EVIDENCE_INPUT, partial(self._vectors, classes)),
             *(
@@ -48,11 +50,14 @@ class EvidenceFusion(nn.Module):
         ]
 
     def forward(self, name: str, feature: Tensor, vectors: Tensor) -> Tensor:
+        """The (N, C, H, W) map `name`, fused with (N, length) vectors."""
         shift = self.from_vector[name](vectors)[..., None, None]
         return feature + self.from_map[name](feature) + shift
 
     def _vectors(self, classes: ClassNames, inputs: list[dict[str, Any]]) -> Tensor:
-        vectors = [self.vector(Evidence.parse(one.get("evidence")), classes) for one in inputs]
+        vectors = [
+            self.vector(Evidence.parse(record.get("evidence")), classes) for record in inputs
+        ]
         return torch.stack(vectors).to(next(self.parameters()).device)
 
 
@@ -111,6 +116,7 @@ def _embed(name: str, caption: str) -> Tensor:
 def build_fusion(
     cfg: CfgNode, maps: Mapping[str, ShapeSpec], num_classes: int
 ) -> EvidenceFusion | None:
+    """The fusion of `EVIDENCE.MULTIMODAL` for these maps, or None if that is off."""
     options = cfg.EVIDENCE.MULTIMODAL
     channels = {name: shape.channels for name, shape in maps.items()}
     if options.INPUT == "tags":

@@ -49,7 +49,8 @@ class EvidenceCaptioner(TrainableModel):
         input_format: str | None = None,
         training_cfg: CfgNode | None = None,
     ) -> None:
-        """
+        """Build the model from its parts, or from a config.
+
         Args:
             num_classes: how many classes tags can name.
             neck: comes between the pooled map and "grid", and offers "presence" too.
@@ -118,6 +119,7 @@ class EvidenceCaptioner(TrainableModel):
         }
 
     def prepare(self, training_records: Sequence[dict[str, Any]]) -> None:
+        """Build or extend the vocabulary from the training captions."""
         captioner = self.captioner
         captions = [text for record in training_records for text in record.get("references", [])]
         if captioner.vocabulary.is_empty:
@@ -128,11 +130,12 @@ class EvidenceCaptioner(TrainableModel):
             captioner.vocabulary.extend(captions, captioner.min_word_count)
 
     def losses(self, values: Activations) -> dict[str, Tensor]:
+        """`loss_caption`, and `loss_<name>` for each head."""
         batched_inputs = values["inputs"]
         if self.neck:
-            evidence = (Evidence.parse(one.get("evidence")) for one in batched_inputs)
-            values = self.neck.with_tags(values, [self.classes.resolve(one) for one in evidence])
-        captions = (Evidence(captions=one.get("captions", [])) for one in batched_inputs)
+            evidence = (Evidence.parse(record.get("evidence")) for record in batched_inputs)
+            values = self.neck.with_tags(values, list(map(self.classes.resolve, evidence)))
+        captions = (Evidence(captions=record.get("captions", [])) for record in batched_inputs)
         targets = [self.captioner.training_target(texts, self.classes) for texts in captions]
         # DistributedDataParallel needs a gradient for the trunk from every batch.
         reached = 0 * sum(values[name].sum() for name in self.latent_features)
@@ -150,6 +153,7 @@ class EvidenceCaptioner(TrainableModel):
 
     def _describe(self, features: Tensor) -> list[dict[str, Any]]:
         found = (
-            self.captioner.generate(one, self.beam_width, self.distinct_pairs) for one in features
+            self.captioner.generate(image_features, self.beam_width, self.distinct_pairs)
+            for image_features in features
         )
         return [{"caption": caption, "log_probability": score} for caption, score in found]

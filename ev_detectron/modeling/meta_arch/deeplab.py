@@ -68,7 +68,8 @@ class EvidenceDeepLab(SemanticSegmentor, DomainModel):
         training_cfg: CfgNode | None = None,
         **kwargs: Any,
     ) -> None:
-        """
+        """Build the model from its parts, or from a config.
+
         Args:
             class_names, grid_feature, grid_size, input_format: as for `EvidenceRCNN`.
             fusion: joins evidence to ASPP's output, for the multi-modal baseline.
@@ -76,7 +77,7 @@ class EvidenceDeepLab(SemanticSegmentor, DomainModel):
             views: the scales and flips whose logits are averaged.
             loss_stride: the training loss scores one label in this many, down and across.
             class_balance: the exponent by which that loss favours a batch's rare classes.
-            input_dropout: the share of the backbone's channels that the head loses in training.
+            input_dropout: the fraction of the backbone's channels that the head loses in training.
             training_cfg: see `configure_training`.
             kwargs: `SemanticSegmentor`'s arguments.
         """
@@ -126,6 +127,7 @@ class EvidenceDeepLab(SemanticSegmentor, DomainModel):
         }
 
     def losses(self, values: Activations) -> dict[str, Tensor]:
+        """`loss_sem_seg`, and `loss_<name>` for each evidence head and dense head."""
         losses = {**self.head_losses(values), **self.dense_losses(values)}
         if self.trains_primary_task():
             losses["loss_sem_seg"] = self._pixel_loss(values)
@@ -133,7 +135,9 @@ class EvidenceDeepLab(SemanticSegmentor, DomainModel):
 
     def _pixel_loss(self, values: Activations) -> Tensor:
         head, inputs, logits = self.sem_seg_head, values["inputs"], values["logits"]
-        labels = {row: one["sem_seg"] for row, one in enumerate(inputs) if "sem_seg" in one}
+        labels = {
+            row: record["sem_seg"] for row, record in enumerate(inputs) if "sem_seg" in record
+        }
         rows = [row for row in labels if (labels[row] != head.ignore_value).any()]
         if not rows:
             # Cross-entropy over no pixel is NaN, and every process must reach every parameter.
@@ -192,7 +196,9 @@ class EvidenceDeepLab(SemanticSegmentor, DomainModel):
 
     def _presence(self, images: ImageList, logits: Tensor) -> Tensor:
         maps = unpadded(images, logits)
-        return torch.stack([pixel_presence(one, own_gradient=not self.training) for one in maps])
+        return torch.stack(
+            [pixel_presence(scores, detach_rivals=not self.training) for scores in maps]
+        )
 
 
 def _check_head(head: CfgNode) -> None:

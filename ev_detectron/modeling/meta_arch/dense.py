@@ -80,10 +80,11 @@ class DenseModel(DomainModel):
         }
 
     def losses(self, values: Activations) -> dict[str, Tensor]:
+        """`loss_<domain>` for each domain."""
         # DistributedDataParallel needs a gradient for every trained layer of the backbone.
         unread = set(self.backbone.output_shape() if self.backbone else ())
         maps = [values[name] for name in sorted(unread - set(self.latent_features))]
-        reached = sum(0 * one.sum() for one in maps if one.requires_grad)
+        reached = sum(0 * feature.sum() for feature in maps if feature.requires_grad)
         return {name: loss + reached for name, loss in self.dense_losses(values).items()}
 
     def stages(self) -> list[Stage]:
@@ -107,14 +108,14 @@ class DenseModel(DomainModel):
 
 
 def values_at(domain: str, logits: Tensor, height: int, width: int) -> Tensor:
-    """One image's output for `domain`, from its logits on the grid."""
+    """One image's (C, height, width) output for `domain`, from its (C, h, w) logits."""
     logits = resized(logits[None], (height, width))
     return (logits if domain == "sem_seg" else get_domain(domain).activate(logits))[0]
 
 
 def _at_output_size(inputs: list[dict], scores: list[dict]) -> list[dict]:
     outputs = []
-    for one, logits in zip(inputs, scores, strict=True):
-        size = output_size(one, one["image"].shape[1:])
-        outputs.append({name: values_at(name, own, *size) for name, own in logits.items()})
+    for record, by_domain in zip(inputs, scores, strict=True):
+        size = output_size(record, record["image"].shape[1:])
+        outputs.append({name: values_at(name, logits, *size) for name, logits in by_domain.items()})
     return outputs

@@ -25,9 +25,9 @@ from ..stages.grid import unpadded
 from ..stages.instances import DETECTOR_OUTPUTS, copy_instances
 from ..trainable import TrainableModel
 
-# The mask head learns on true boxes whose sides are moved by about this share of their size.
+# The mask head learns on true boxes whose sides are moved by about this fraction of their size.
 _BOX_JITTER = 0.05
-# At a rate that the decoder can bear, a new classifier would take thousands of steps.
+# At the decoder's low learning rate, a new classifier would take thousands of steps.
 _CLASSIFIER_RATE_FACTOR = 10.0
 
 
@@ -57,7 +57,8 @@ class EvidenceDETR(TrainableModel):
         input_format: str | None = None,
         training_cfg: CfgNode | None = None,
     ) -> None:
-        """
+        """Build the model from its parts, or from a config.
+
         Args:
             backbone: the transformer reads its "res5", and the mask head its `mask_features`.
             mask_head: one mask for all classes. None gives boxes alone.
@@ -132,6 +133,7 @@ class EvidenceDETR(TrainableModel):
         return dict.fromkeys(self.cls_score.parameters(), _CLASSIFIER_RATE_FACTOR)
 
     def losses(self, values: Activations) -> dict[str, Tensor]:
+        """`loss_mask`, and DETR's set losses if the detector trains."""
         if self.mask_head is None and not self.train_detector:
             raise InputError(
                 "EvidenceDETR has nothing to train. Set EVIDENCE.TRAIN.DETR_DETECTOR or "
@@ -156,7 +158,7 @@ class EvidenceDETR(TrainableModel):
     ) -> dict[str, Tensor]:
         objects = [self._jittered(instances) for instances in targets]
         maps = [values[name].contiguous().float() for name in self.mask_features]
-        crops = self.mask_pooler(maps, [one.proposal_boxes for one in objects])
+        crops = self.mask_pooler(maps, [instances.proposal_boxes for instances in objects])
         return mask_head(crops, objects)
 
     def _jittered(self, instances: Instances) -> Instances:
@@ -185,37 +187,43 @@ class EvidenceDETR(TrainableModel):
         return [self.encoder(feature) for feature in unpadded(images, res5)]
 
     def _decode(self, memory: list[Tensor]) -> Tensor:
-        return torch.cat([self.decoder(one) for one in memory])
+        return torch.cat([self.decoder(feature) for feature in memory])
 
     def _locate(self, queries: Tensor) -> Tensor:
         return box_convert(self.bbox_pred(queries).sigmoid(), "cxcywh", "xyxy").clamp(0, 1).detach()
 
     def _with_masks(self, selected: list[dict], boxes: list[Boxes], *maps: Tensor) -> list[dict]:
-        detections = [copy_instances(one["instances"]) for one in selected]
+        detections = [copy_instances(image["instances"]) for image in selected]
         if self.mask_head is not None:
             # A query has one mask, whichever classes it is selected with.
-            used = [one["queries"].unique(return_inverse=True) for one in selected]
-            regions = [own[queries] for own, (queries, _) in zip(boxes, used, strict=True)]
-            crops = self.mask_pooler([one.float() for one in maps], regions)
+            used = [image["queries"].unique(return_inverse=True) for image in selected]
+            regions = [
+                by_query[queries] for by_query, (queries, _) in zip(boxes, used, strict=True)
+            ]
+            crops = self.mask_pooler([feature.float() for feature in maps], regions)
             masks = self.mask_head.layers(crops).sigmoid()  # type: ignore[operator]
-            by_image = masks.split([len(one) for one in regions])
-            for instances, own, (_, rows) in zip(detections, by_image, used, strict=True):
-                instances.pred_masks = own[rows]
+            by_image = masks.split(list(map(len, regions)))
+            for instances, image_masks, (_, rows) in zip(detections, by_image, used, strict=True):
+                instances.pred_masks = image_masks[rows]
         return [{"instances": instances} for instances in detections]
 
     def _select(self, images: ImageList, logits: Tensor, boxes: list[Boxes]) -> list[dict]:
         """The best pairs of a query and a class."""
         by_image = F.softmax(logits.float(), dim=1)[:, :-1].chunk(len(boxes))
         selected = []
-        for scores, own, size in zip(by_image, boxes, images.image_sizes, strict=True):
+        for scores, image_boxes, size in zip(by_image, boxes, images.image_sizes, strict=True):
             best, pairs = scores.flatten().topk(min(self.detections_per_image, scores.numel()))
             best, pairs = best[best > self.score_threshold], pairs[best > self.score_threshold]
             queries, classes = pairs // self.num_classes, pairs % self.num_classes
-            instances = Instances(size, pred_boxes=own[queries], scores=best, pred_classes=classes)
+            instances = Instances(
+                size, pred_boxes=image_boxes[queries], scores=best, pred_classes=classes
+            )
             selected.append({"instances": instances, "queries": queries})
         return selected
 
 
 def _in_pixels(images: ImageList, corners: Tensor) -> list[Boxes]:
     sized = zip(corners.chunk(len(images)), images.image_sizes, strict=True)
-    return [Boxes(one * one.new_tensor([width, height] * 2)) for one, (height, width) in sized]
+    return [
+        Boxes(boxes * boxes.new_tensor([width, height] * 2)) for boxes, (height, width) in sized
+    ]

@@ -32,7 +32,7 @@ from ..stages.rcnn import rcnn_stages
 
 # Presence of a class in an image that has no proposal at all.
 _NO_REGION_LOG_ODDS = -20.0
-# Weaker detections take no part in the energy. Their outlines would drown the others'.
+# Weaker detections take no part in the energy. There are so many that they would dominate it.
 _LEAST_COMPARED_SCORE = 0.3
 
 
@@ -63,7 +63,8 @@ class EvidenceRCNN(GeneralizedRCNN, DomainModel):
         training_cfg: CfgNode | None = None,
         **kwargs: Any,
     ) -> None:
-        """
+        """Build the model from its parts, or from a config.
+
         Args:
             class_names: what tags call the classes. A checkpoint or data set may set them later.
             grid_feature, grid_size: the map behind the heads' "grid" input, and its pooled size.
@@ -119,6 +120,7 @@ class EvidenceRCNN(GeneralizedRCNN, DomainModel):
         return self.inference(batched_inputs)
 
     def losses(self, values: Activations) -> dict[str, Tensor]:
+        """The detector's losses, and `loss_<name>` for each evidence head and dense head."""
         losses = {**self.head_losses(values), **self.dense_losses(values)}
         if self.trains_primary_task():
             losses.update(self._detector_losses(values))
@@ -163,39 +165,41 @@ class EvidenceRCNN(GeneralizedRCNN, DomainModel):
         return super().predicted(values, domain)
 
     def _confident_masks(self, frame: Maps, detections: list[dict]) -> Maps:
-        found = [one["instances"] for one in detections]
-        kept = [one[one.scores > _LEAST_COMPARED_SCORE] for one in found]
+        found = [image["instances"] for image in detections]
+        kept = [image[image.scores > _LEAST_COMPARED_SCORE] for image in found]
         return paste_on_grid(
             frame,
-            [one.pred_masks[:, 0].float() for one in kept],
-            [one.pred_boxes.tensor / self.dense_heads.stride for one in kept],
-            [F.one_hot(one.pred_classes, self.num_classes) * one.scores[:, None] for one in kept],
+            [image.pred_masks[:, 0].float() for image in kept],
+            [image.pred_boxes.tensor / self.dense_heads.stride for image in kept],
+            [
+                F.one_hot(image.pred_classes, self.num_classes) * image.scores[:, None]
+                for image in kept
+            ],
         )
 
     def _masks_of_labelled_objects(self, values: Activations) -> Maps:
         """The heads' masks and class scores in the true boxes, so that each has a target."""
         regions = []
-        for one, size in zip(values["inputs"], values["images"].image_sizes, strict=True):
-            truth = one.get("instances", _no_objects(size))
+        for record, size in zip(values["inputs"], values["images"].image_sizes, strict=True):
+            truth = record.get("instances", _no_objects(size))
             boxes, classes = truth.gt_boxes.to(self.device), truth.gt_classes.to(self.device)
             regions.append(
                 Instances(size, proposal_boxes=boxes, pred_boxes=boxes, pred_classes=classes)
             )
         known = {name: values[name] for name in self._fused.values()}
-        known |= {"proposals": regions, "boxes": [{"instances": one} for one in regions]}
+        known |= {"proposals": regions, "boxes": [{"instances": image} for image in regions]}
         with eval_mode(self.roi_heads):
             inferred = self.activations(values["inputs"], known)
             class_logits = inferred["box_logits"]
-            masks = torch.cat([one["instances"].pred_masks for one in inferred["detections"]])
+            masks = torch.cat([image["instances"].pred_masks for image in inferred["detections"]])
         mask_logits = masks[:, 0].float().logit(eps=1e-6)
-        sigmoid = self.belief_sets[0].sigmoid
-        scores = (class_logits.sigmoid() if sigmoid else class_logits.softmax(dim=1))[:, :-1]
-        counts = [len(one) for one in regions]
+        scores = self.belief_sets[0].probabilities(class_logits)[:, :-1]
+        counts = list(map(len, regions))
         with torch.autocast(masks.device.type, enabled=False):
             pasted = paste_on_grid(
                 values["frame"],
                 mask_logits.sigmoid().split(counts),
-                [one.pred_boxes.tensor / self.dense_heads.stride for one in regions],
+                [image.pred_boxes.tensor / self.dense_heads.stride for image in regions],
                 scores.split(counts),
             )
         return replace(pasted, logits=[mask_logits, class_logits])
@@ -209,8 +213,8 @@ class EvidenceRCNN(GeneralizedRCNN, DomainModel):
             background = background.detach()
         log_odds = box_logits[:, :-1] - background
         by_image = log_odds.split([len(image) for image in proposals])
-        padded = (F.pad(one, (0, 0, 0, 1), value=_NO_REGION_LOG_ODDS) for one in by_image)
-        return torch.stack([one.amax(dim=0) for one in padded])
+        padded = (F.pad(scores, (0, 0, 0, 1), value=_NO_REGION_LOG_ODDS) for scores in by_image)
+        return torch.stack([scores.amax(dim=0) for scores in padded])
 
 
 def _no_objects(image_size: tuple[int, int]) -> Instances:

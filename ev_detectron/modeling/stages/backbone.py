@@ -16,18 +16,18 @@ _stage = partial(Stage, heavy=True, batched=True)
 
 
 def common_stride(backbone: Backbone) -> int:
-    """Images padded to a multiple of this fill whole cells of every output."""
+    """The least common multiple of the backbone's strides and its size divisibility."""
     strides = [shape.stride for shape in backbone.output_shape().values()]
     return math.lcm(backbone.size_divisibility or 1, *strides)
 
 
 def normalized_batch(model: Any, inputs: list[dict[str, Any]], divisibility: int = 0) -> ImageList:
-    """The images, by the `pixel_mean` and `pixel_std` of `model`.
+    """The inputs' images as a padded batch, normalised by the model's pixel statistics.
 
     Args:
         divisibility: what to pad to a multiple of. By default, what its `backbone` asks for.
     """
-    images = (one["image"].to(model.pixel_mean.device) for one in inputs)
+    images = (record["image"].to(model.pixel_mean.device) for record in inputs)
     normalized = [(image - model.pixel_mean) / model.pixel_std for image in images]
     if divisibility:
         return ImageList.from_tensors(normalized, divisibility)

@@ -20,13 +20,13 @@ def choose_grid(cfg: CfgNode, maps: Mapping[str, ShapeSpec], default: str) -> tu
 
 
 def unpadded(images: ImageList, feature: Tensor) -> Iterator[Tensor]:
-    """Each image's (C, H, W) map, without the cells that only cover the batch's padding."""
+    """Each image's (C, H, W) part of an (N, C, H, W) map, without the batch's padding."""
     stride = images.tensor.shape[-1] / feature.shape[-1]
-    for one, (height, width) in zip(feature, images.image_sizes, strict=True):
-        yield one[:, : -int(-height // stride), : -int(-width // stride)]
+    for image_map, (height, width) in zip(feature, images.image_sizes, strict=True):
+        yield image_map[:, : -int(-height // stride), : -int(-width // stride)]
 
 
 def pool_grid(images: ImageList, feature: Tensor, *, size: int) -> Tensor:
-    """(N, C, size, size)."""
+    """(N, C, size, size): each image's part of an (N, C, H, W) map, average-pooled."""
     maps = unpadded(images, feature)
-    return torch.stack([F.adaptive_avg_pool2d(one.float(), size) for one in maps])
+    return torch.stack([F.adaptive_avg_pool2d(image_map.float(), size) for image_map in maps])

@@ -1,4 +1,4 @@
-"""Bringing detections to an output size without touching them, as they may be shared."""
+"""Operations on detections that leave the originals unchanged, as they may be shared."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,6 +13,7 @@ from ...runtime import Stage
 
 
 def copy_instances(instances: Instances) -> Instances:
+    """A shallow copy: setting its fields leaves `instances` unchanged."""
     return Instances(instances.image_size, **instances.get_fields())
 
 
@@ -21,7 +22,7 @@ def _as_binary(masks: Tensor) -> Tensor:
 
 
 def with_boxes(instances: Instances) -> Instances:
-    """On the device of their scores, and with their masks' boxes if they have no real ones.
+    """A copy on the device of its scores, with its masks' boxes if it has no real ones.
 
     Mask2Former gives boxes of zeros, on the CPU.
     """
@@ -33,25 +34,25 @@ def with_boxes(instances: Instances) -> Instances:
     return instances
 
 
-def as_shares(boxes: Tensor, size: Sequence[int]) -> Tensor:
-    """(regions, 4 * any) corners, as shares of an image's height and width."""
+def normalized_boxes(boxes: Tensor, size: Sequence[int]) -> Tensor:
+    """(regions, 4 * any) corners from 0 to 1, from those in pixels of a (height, width) image."""
     return boxes.detach() / boxes.new_tensor([size[1], size[0]] * (boxes.shape[1] // 2))
 
 
 def rescale(instances: Instances, height: int, width: int) -> Instances:
-    """Boxes scaled and masks pasted for an image of this size. Stock code scales in place."""
-    own = copy_instances(instances)
-    own.pred_boxes = own.pred_boxes.clone()
-    if own.has("pred_keypoints"):
-        own.pred_keypoints = own.pred_keypoints.clone()
-    if not own.has("pred_masks") or own.pred_masks.dim() == 4:
-        return detector_postprocess(own, height, width)
+    """A copy for an image of this size in pixels, with its boxes scaled and masks pasted."""
+    scaled = copy_instances(instances)
+    scaled.pred_boxes = scaled.pred_boxes.clone()
+    if scaled.has("pred_keypoints"):
+        scaled.pred_keypoints = scaled.pred_keypoints.clone()
+    if not scaled.has("pred_masks") or scaled.pred_masks.dim() == 4:
+        return detector_postprocess(scaled, height, width)
     # A model that shows only its outputs has pasted its masks already.
-    own.whole_masks = own.get_fields().pop("pred_masks")
-    own = detector_postprocess(own, height, width)
-    masks = _as_binary(own.get_fields().pop("whole_masks"))[:, None].to(torch.uint8)
-    own.pred_masks = F.interpolate(masks, (height, width), mode="nearest-exact")[:, 0].bool()
-    return own
+    scaled.whole_masks = scaled.get_fields().pop("pred_masks")
+    scaled = detector_postprocess(scaled, height, width)
+    masks = _as_binary(scaled.get_fields().pop("whole_masks"))[:, None].to(torch.uint8)
+    scaled.pred_masks = F.interpolate(masks, (height, width), mode="nearest-exact")[:, 0].bool()
+    return scaled
 
 
 def output_size(record: Mapping[str, Any], default: Sequence[int]) -> tuple[int, int]:

@@ -11,29 +11,29 @@ from torch.nn import functional as F
 from .instances import output_size
 
 LEAST_PROBABILITY = 1e-7
-_PRESENCE_CELLS = 4
+_PRESENCE_PIXELS = 4
 # All the logits of a large photo would take gigabytes, so they are resized this many at a time.
 _RESIZED_VALUES = 8_000_000
 
 
-def pixel_presence(logits: Tensor, *, own_gradient: bool) -> Tensor:
-    """(classes,): each class's lead over its strongest rival, averaged over its best few cells.
+def pixel_presence(logits: Tensor, *, detach_rivals: bool) -> Tensor:
+    """(classes,): each class's margin over its strongest rival, averaged on its best few pixels.
 
     Args:
-        own_gradient: keep the gradient from the rivals, so that evidence about one class does not
+        detach_rivals: keep the gradient from the rivals, so that evidence about one class does not
             shift the others. Training needs the true gradient.
     """
-    cells = logits.flatten(1)
-    (first, second), (winner, _) = (cells.detach() if own_gradient else cells).topk(2, dim=0)
-    wins = torch.arange(len(cells), device=cells.device)[:, None] == winner
-    leads = cells - torch.where(wins, second, first)
-    return leads.topk(min(_PRESENCE_CELLS, leads.shape[1]), dim=1).values.mean(dim=1)
+    pixels = logits.flatten(1)
+    (first, second), (winner, _) = (pixels.detach() if detach_rivals else pixels).topk(2, dim=0)
+    wins = torch.arange(len(pixels), device=pixels.device)[:, None] == winner
+    leads = pixels - torch.where(wins, second, first)
+    return leads.topk(min(_PRESENCE_PIXELS, leads.shape[1]), dim=1).values.mean(dim=1)
 
 
 def balanced_cross_entropy(
     logits: Tensor, targets: Tensor, ignore_value: int, exponent: float
 ) -> Tensor:
-    """A batch's loss, with each class weighted by its number of pixels to the power -exponent."""
+    """The loss of (N, classes, H, W) logits. A class's weight is its area ** -exponent."""
     pixels = targets[targets != ignore_value].bincount(minlength=logits.shape[1]).float()
     # The floor keeps a sliver of some class from outweighing the rest.
     weights = (pixels + 0.05 * pixels.mean()) ** -exponent
@@ -63,20 +63,23 @@ def logits_at_output_size(inputs: list[dict], scores: list[dict]) -> list[dict]:
 
 
 def labels_at(logits: Tensor, height: int, width: int) -> Tensor:
-    """The class of each pixel at this size."""
+    """(height, width): the class of each pixel, with the logits resized to this size."""
     rows = max(1, _RESIZED_VALUES // (len(logits) * width))
     if rows >= height:
         resized = F.interpolate(_channels_last(logits), (height, width), mode="bilinear")
         return resized[0].max(dim=0).indices
     labels, last = logits.new_empty(height, width, dtype=torch.long), logits.shape[1] - 1
-    places = ((torch.arange(height) + 0.5) * ((last + 1) / height) - 0.5).clamp(min=0)
-    for strip, own in zip(labels.split(rows), places.split(rows), strict=True):
-        top, bottom = int(own[0]), min(int(own[-1]) + 1, last)
+    coordinates = ((torch.arange(height) + 0.5) * ((last + 1) / height) - 0.5).clamp(min=0)
+    for strip, source_rows in zip(labels.split(rows), coordinates.split(rows), strict=True):
+        top, bottom = int(source_rows[0]), min(int(source_rows[-1]) + 1, last)
         part, size = _channels_last(logits[:, top : bottom + 1]), (bottom + 1 - top, width)
         wide = F.interpolate(part, size, mode="bilinear")[0].permute(1, 2, 0)
-        own = own.to(logits.device) - top
-        above, below = wide[own.long()], wide[(own.long() + 1).clamp(max=bottom - top)]
-        strip.copy_(above.lerp_(below, own.frac()[:, None, None]).max(dim=2).indices)
+        source_rows = source_rows.to(logits.device) - top
+        above, below = (
+            wide[source_rows.long()],
+            wide[(source_rows.long() + 1).clamp(max=bottom - top)],
+        )
+        strip.copy_(above.lerp_(below, source_rows.frac()[:, None, None]).max(dim=2).indices)
     return labels
 
 
@@ -86,7 +89,7 @@ def _channels_last(logits: Tensor) -> Tensor:
 
 
 def holds_probabilities(sem_seg: Tensor) -> bool:
-    """Detectron2's heads return logits. Mask classifiers return scores from 0, with any sum."""
+    """Whether a map holds scores from 0, as mask classifiers return, and not logits."""
     lowest, highest = sem_seg.aminmax()
     return bool(lowest >= 0) and (len(sem_seg) > 1 or bool(highest <= 1))
 

@@ -13,11 +13,11 @@ from ...domains import Maps
 def paste_on_grid(
     frame: Maps, masks: Sequence[Tensor], boxes: Sequence[Tensor], classes: Sequence[Tensor]
 ) -> Maps:
-    """Each argument has an entry for each image. Unlike Detectron2's pasting, it stays soft.
+    """Paste soft masks onto the grid of `frame`. Each sequence has an entry for each image.
 
     Args:
         masks: (objects, M, M) probabilities.
-        boxes: (objects, 4) corners, in cells.
+        boxes: (objects, 4) corners, in pixels of the grid.
         classes: (objects, classes) scores.
     """
     # An image without objects still needs a channel.
@@ -31,9 +31,9 @@ def paste_on_grid(
     return replace(frame.showing(pasted), classes=scores)
 
 
-def _weights(start: Tensor, end: Tensor, cells: int, bins: int) -> Tensor:
-    """(N, objects, cells, bins): the share of each cell that each bin of a mask covers."""
+def _weights(start: Tensor, end: Tensor, pixels: int, bins: int) -> Tensor:
+    """(N, objects, pixels, bins): the fraction of each pixel that each bin of a mask covers."""
     steps = torch.linspace(0, 1, bins + 1, device=start.device)
     bounds = (start[..., None] + (end - start)[..., None] * steps)[..., None, :]
-    lefts = torch.arange(cells, device=start.device)[:, None]
+    lefts = torch.arange(pixels, device=start.device)[:, None]
     return (bounds - lefts).clamp(0, 1).diff(dim=-1)

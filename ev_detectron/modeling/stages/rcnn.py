@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ...runtime import Stage
 from ...runtime.parameters import eval_mode
 from ..protocol import BeliefSet, class_columns
-from .instances import as_shares, copy_instances
+from .instances import copy_instances, normalized_boxes
 
 
 def behaves_as(module: nn.Module, stock: type, *methods: str) -> bool:
@@ -26,14 +26,15 @@ def behaves_as(module: nn.Module, stock: type, *methods: str) -> bool:
 
 
 class RCNNStages:
-    """One box head, on pooled features (FPN) or on res5 (C4).
+    """An R-CNN with one box head, on pooled features (FPN) or on res5 (C4).
 
     Attributes:
         classifiers: the layers that give the class logits.
     """
 
     def __init__(self, heads: Any, features: Mapping[str, str]) -> None:
-        """
+        """Wrap Detectron2's ROI heads.
+
         Args:
             features: by backbone output, the value of the graph that the heads read for it.
         """
@@ -44,6 +45,7 @@ class RCNNStages:
         self._sigmoid = getattr(self._predictor, "use_sigmoid_ce", False)
 
     def beliefs(self) -> BeliefSet:
+        """The class logits of each proposal."""
         columns = class_columns(self.heads.num_classes)
         beliefs = BeliefSet("box_logits", columns, sigmoid=self._sigmoid, boxes="region_boxes")
         return beliefs._replace(nms_iou=self._predictor.test_nms_thresh)
@@ -84,7 +86,9 @@ class RCNNStages:
             describe = trunk
 
         def crop(proposals: list[Instances], *maps: Tensor) -> Tensor:
-            return pooler([one.float() for one in maps], [one.proposal_boxes for one in proposals])
+            return pooler(
+                [level.float() for level in maps], [image.proposal_boxes for image in proposals]
+            )
 
         return [
             Stage(
@@ -105,16 +109,16 @@ class RCNNStages:
 
     def _locate(self, proposals: list[Instances], deltas: Tensor) -> Tensor:
         boxes = torch.cat(self._predictor.predict_boxes((None, deltas), proposals))
-        return _clipped_shares(proposals, boxes)
+        return _clipped_boxes(proposals, boxes)
 
     def _select(self, proposals: list[Instances], logits: Tensor, deltas: Tensor) -> list[dict]:
         instances, _ = self._predictor.inference((logits, deltas), proposals)
-        return [{"instances": one} for one in instances]
+        return [{"instances": found} for found in instances]
 
     def _masks(self, boxes: list[dict], *z: Tensor) -> list[dict]:
         """Masks are still relative to their boxes, and boxes to the resized image."""
         features = dict(zip(self._features, z, strict=True))
-        instances = [copy_instances(one["instances"]) for one in boxes]
+        instances = [copy_instances(image["instances"]) for image in boxes]
         return [{"instances": i} for i in self.heads.forward_with_given_boxes(features, instances)]
 
 
@@ -133,7 +137,7 @@ class _CascadeStages(RCNNStages):
                 heavy=True,
             ),
             Stage(["mean_logits"], "box_logits", lambda logits: logits),
-            Stage(["proposals", "last_boxes"], "region_boxes", _clipped_shares),
+            Stage(["proposals", "last_boxes"], "region_boxes", _clipped_boxes),
             Stage(
                 ["proposals", "mean_scores", "last_boxes", "box_logits"],
                 "boxes",
@@ -143,13 +147,13 @@ class _CascadeStages(RCNNStages):
         ]
 
     def _refine(self, proposals: list[Instances], *maps: Tensor) -> dict[str, Tensor]:
-        heads, sizes, scores = self.heads, [one.image_size for one in proposals], []
+        heads, sizes, scores = self.heads, [image.image_size for image in proposals], []
         for index, predictor in enumerate(heads.box_predictor):
             predictions = heads._run_stage(list(maps), proposals, index)
             scores.append(torch.cat(predictor.predict_probs(predictions, proposals)))
             boxes = predictor.predict_boxes(predictions, proposals)
             # This clips in place, and the last head's boxes are clipped when they are selected.
-            proposals = heads._create_proposals_from_boxes([one.clone() for one in boxes], sizes)
+            proposals = heads._create_proposals_from_boxes(list(map(torch.clone, boxes)), sizes)
         mean = sum(scores[1:], scores[0]) * (1.0 / len(scores))
         logits = mean.logit(eps=1e-7) if self._sigmoid else mean.clamp(min=1e-30).log()
         return {
@@ -166,30 +170,30 @@ class _CascadeStages(RCNNStages):
         logits: Tensor,
         edited: bool,
     ) -> list[dict]:
-        # Going through the logits would cost plain inference its last bits.
+        # Plain inference keeps `scores`, as going through the logits would round them.
         if edited:
             scores = logits.sigmoid() if self._sigmoid else logits.softmax(dim=1)
-        last, counts = self._predictor, [len(one) for one in proposals]
+        last, counts = self._predictor, [len(image) for image in proposals]
         instances, _ = fast_rcnn_inference(
             boxes=boxes.clone().split(counts),
             scores=scores.split(counts),
-            image_shapes=[one.image_size for one in proposals],
+            image_shapes=[image.image_size for image in proposals],
             score_thresh=last.test_score_thresh,
             nms_thresh=last.test_nms_thresh,
             topk_per_image=last.test_topk_per_image,
         )
-        return [{"instances": one} for one in instances]
+        return [{"instances": found} for found in instances]
 
 
-def _clipped_shares(proposals: list[Instances], boxes: Tensor) -> Tensor:
-    """Clipped to the image, as they are when NMS sees them."""
-    return as_shares(boxes, proposals[0].image_size).clamp(0, 1)
+def _clipped_boxes(proposals: list[Instances], boxes: Tensor) -> Tensor:
+    """Normalised boxes, clipped to the image as they are when NMS sees them."""
+    return normalized_boxes(boxes, proposals[0].image_size).clamp(0, 1)
 
 
 def rcnn_stages(heads: Any, features: Mapping[str, str]) -> RCNNStages | None:
-    """None for heads that infer in some other way than Detectron2's own."""
+    """The stages for these ROI heads, or None if they do not infer as Detectron2's do."""
     methods = ("inference", "predict_boxes", "predict_probs")
-    if not all(behaves_as(one, FastRCNNOutputLayers, *methods) for one in _predictors(heads)):
+    if not all(behaves_as(layer, FastRCNNOutputLayers, *methods) for layer in _predictors(heads)):
         return None
     if behaves_as(heads, CascadeROIHeads, "_forward_box"):
         return _CascadeStages(heads, features)

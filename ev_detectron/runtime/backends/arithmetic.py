@@ -21,7 +21,7 @@ _KNOWN_PACKAGES = (
     "detectron2.projects.deeplab.",
     "ev_detectron.",
 )
-# What Detectron2 calls the layers that give scores and boxes. Three digits are too few for those.
+# What Detectron2 calls the layers that give scores and boxes. bfloat16 is too coarse for them.
 _OUTPUT_LAYERS = (
     "objectness_logits",
     "anchor_deltas",
@@ -34,7 +34,7 @@ _LAYER_FUNCTIONS = (F.conv2d, F.conv_transpose2d, F.linear)
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """In hardware. Without, PyTorch's bfloat16 is some ten times slower than float32."""
+    """Whether the hardware has bfloat16. Without it, PyTorch's is some ten times slower."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     # oneDNN also claims support wherever it has AVX-512 to imitate it with.
@@ -63,7 +63,9 @@ def _takes_bfloat16(layer: nn.Module) -> bool:
 
 
 def _cast(values: Any, old: torch.dtype, new: torch.dtype) -> Any:
-    return tree_map_only(Tensor, lambda one: one.to(new) if one.dtype == old else one, values)
+    return tree_map_only(
+        Tensor, lambda tensor: tensor.to(new) if tensor.dtype == old else tensor, values
+    )
 
 
 class _PreciseOutputs(TorchFunctionMode):

@@ -1,4 +1,4 @@
-"""Float32 convolutions on a CPU, each by its quickest way. They match `F.conv2d` up to rounding."""
+"""Faster float32 convolutions on a CPU. They match `F.conv2d` up to rounding."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -22,24 +22,29 @@ def conv2d(
     dilation: Size = 1,
     groups: int = 1,
 ) -> Tensor:
+    """`F.conv2d`, by the fastest algorithm for the operands' shapes."""
     if groups == 1 and input.dim() == 4 and input.numel() and in_cpu_float32(input, weight):
         step, margin, gap = map(_same_both_ways, (stride, padding, dilation))
         if weight.shape[2:] == (3, 3) and step == 1 and margin and margin == gap:
             return _Conv3x3.apply(input, weight, bias, margin)
         # oneDNN's gradient of the weights takes three times as long as a matrix product's.
         if weight.shape[2:] == (1, 1) and step and margin == 0 and has_gradient(weight):
-            cells = input.permute(0, 2, 3, 1)[:, ::step, ::step]
-            return _AsMap.apply(F.linear(cells.flatten(0, 2), weight.flatten(1), bias), cells.shape)
+            pixels = input.permute(0, 2, 3, 1)[:, ::step, ::step]
+            return _AsMap.apply(
+                F.linear(pixels.flatten(0, 2), weight.flatten(1), bias), pixels.shape
+            )
     return F.conv2d(input, weight, bias, stride, padding, dilation, groups)  # type: ignore[arg-type]
 
 
 def in_cpu_float32(*operands: Tensor) -> bool:
-    plain = all(one.is_cpu and one.dtype == torch.float32 for one in operands)
+    """Whether an operation on these tensors runs on the CPU, in float32."""
+    plain = all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in operands)
     return plain and not torch.is_autocast_enabled("cpu")
 
 
 def has_gradient(*operands: Tensor) -> bool:
-    return torch.is_grad_enabled() and any(one.requires_grad for one in operands)
+    """Whether autograd records an operation on these tensors."""
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in operands)
 
 
 def _same_both_ways(size: Size) -> int | None:
@@ -49,11 +54,11 @@ def _same_both_ways(size: Size) -> int | None:
 
 
 class _AsMap(torch.autograd.Function):
-    """From (cells, channels) to a map. A change in place to a view would copy its gradient."""
+    """From (pixels, channels) to a map. A change in place to a view would copy its gradient."""
 
     @staticmethod
-    def forward(ctx: Any, cells: Tensor, shape: torch.Size) -> Tensor:
-        return cells.view(*shape[:3], -1).permute(0, 3, 1, 2).detach()
+    def forward(ctx: Any, pixels: Tensor, shape: torch.Size) -> Tensor:
+        return pixels.view(*shape[:3], -1).permute(0, 3, 1, 2).detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
@@ -67,7 +72,7 @@ class _Conv3x3(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, dilation: int) -> Tensor:
         ctx.save_for_backward(x, weight)
         ctx.dilation = dilation
-        if dilation == 1 and winograd.pays(x, weight):
+        if dilation == 1 and winograd.is_faster(x, weight):
             # Autograd allows no change in place to a view, and a ReLU may follow.
             return winograd.convolve(x, weight, bias).detach()
         return F.conv2d(x, _laid_out_for(x, weight), bias, 1, dilation, dilation)
@@ -75,23 +80,25 @@ class _Conv3x3(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), gap = ctx.saved_tensors, ctx.dilation
-        of_x, of_weight, of_bias = None, None, None
-        quick = gap == 1 and winograd.pays(x, weight)
-        if ctx.needs_input_grad[0] and quick:
-            of_x = winograd.convolve(gradient, weight.transpose(0, 1).flip(2, 3))
+        grad_x, grad_weight, grad_bias = None, None, None
+        by_winograd = gap == 1 and winograd.is_faster(x, weight)
+        if ctx.needs_input_grad[0] and by_winograd:
+            grad_x = winograd.convolve(gradient, weight.transpose(0, 1).flip(2, 3))
         elif ctx.needs_input_grad[0]:
-            of_x = F.conv_transpose2d(gradient, _laid_out_for(x, weight), padding=gap, dilation=gap)
+            grad_x = F.conv_transpose2d(
+                gradient, _laid_out_for(x, weight), padding=gap, dilation=gap
+            )
         if ctx.needs_input_grad[1]:
-            of_weight = (
-                winograd.weight_gradient(x, gradient) if quick else _by_tap(x, gradient, gap)
+            grad_weight = (
+                winograd.weight_gradient(x, gradient) if by_winograd else _by_tap(x, gradient, gap)
             )
         if ctx.needs_input_grad[2]:
-            of_bias = gradient.sum(dim=(0, 2, 3))
-        return of_x, of_weight, of_bias, None
+            grad_bias = gradient.sum(dim=(0, 2, 3))
+        return grad_x, grad_weight, grad_bias, None
 
 
 def _laid_out_for(x: Tensor, weight: Tensor) -> Tensor:
-    """oneDNN wants the weights in the map's layout. A product turns them faster than a copy."""
+    """The weights in the map's memory layout, for oneDNN. A product transposes them fastest."""
     if x.is_contiguous() or not weight.is_contiguous():
         return weight
     turned = winograd.times_each(torch.eye(9, device=x.device), weight.flatten(2).mT)
@@ -99,7 +106,7 @@ def _laid_out_for(x: Tensor, weight: Tensor) -> Tensor:
 
 
 def _by_tap(x: Tensor, gradient: Tensor, dilation: int) -> Tensor:
-    """The gradient of the weights: for each tap, a product over the cells where it is inside."""
+    """The gradient of the weights: for each tap, a product over the pixels where it is inside."""
     x, gradient = x.permute(0, 2, 3, 1), gradient.permute(0, 2, 3, 1)
     spans = [slice(-dilation), slice(None), slice(dilation, None)]
     taps = x.new_empty(9, gradient.shape[3], x.shape[3])

@@ -17,19 +17,20 @@ from .roi_align import roi_align
 def with_cpu_kernels(
     function: Callable[..., Any], modules: Sequence[nn.Module], *inputs: Any
 ) -> Any:
+    """`function(*inputs)`, with our convolutions and ROIAlign. `modules` are those it uses."""
     with _CpuKernels(modules):
         return function(*inputs)
 
 
 class _CpuKernels(TorchFunctionMode):
-    """Reaches every layer without a change to the model, and in this thread alone."""
+    """Replaces operators in this thread only, without changing the model."""
 
     def __init__(self, modules: Sequence[nn.Module]) -> None:
         super().__init__()
-        convs = (one for module in modules for one in module.modules() if type(one) is Conv2d)
+        convs = (conv for module in modules for conv in module.modules() if type(conv) is Conv2d)
         # Nothing else sees the result of these, so their norm and ReLU may overwrite it.
         self._chained = {
-            one.weight for one in convs if is_plain_norm(one.norm) and one.activation is F.relu
+            conv.weight for conv in convs if is_plain_norm(conv.norm) and conv.activation is F.relu
         }
         self._fresh: Tensor | None = None
 

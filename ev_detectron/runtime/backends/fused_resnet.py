@@ -37,7 +37,7 @@ def run_fused(part: Any, x: Tensor) -> Tensor:
 
 
 def _can_fuse(module: nn.Module) -> bool:
-    """Exact types: a subclass may have a forward of its own. So may a module with hooks."""
+    """Whether its `forward` is the stock one. A subclass or a hook may change that."""
     if module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module):
         return False
     if type(module) is Conv2d:
@@ -62,12 +62,12 @@ def _block(block: Any, x: Tensor, *, overwrite: bool) -> Tensor:
         y = _convolve(conv, y).relu_()
     if block.shortcut is not None:
         x, overwrite = _convolve(block.shortcut, x), True
-    if overwrite and last.kernel_size == (1, 1) and _is_free(x, y, *last.parameters()):
+    if overwrite and last.kernel_size == (1, 1) and _may_overwrite(x, y, *last.parameters()):
         # Fresh memory for the widest map of each block would cost as much as its product.
         scale, shift = _affine(last)
-        cells = x.permute(0, 2, 3, 1).view(-1, len(scale))
-        cells.addmm_(y.permute(0, 2, 3, 1).flatten(0, 2), last.weight.flatten(1).T * scale)
-        cells.add_(shift).relu_()
+        pixels = x.permute(0, 2, 3, 1).view(-1, len(scale))
+        pixels.addmm_(y.permute(0, 2, 3, 1).flatten(0, 2), last.weight.flatten(1).T * scale)
+        pixels.add_(shift).relu_()
         return x
     return _convolve(last, y).add_(x).relu_()
 
@@ -76,14 +76,16 @@ def _convolve(conv: Conv2d, x: Tensor) -> Tensor:
     scale, shift = _affine(conv)
     geometry = conv.stride, conv.padding, conv.dilation, conv.groups
     # The scale goes on the weights or on the map, whichever is smaller.
-    if x.shape[2:].numel() < conv.weight[0].numel() and _is_free(x, conv.weight, scale, shift):
+    if x.shape[2:].numel() < conv.weight[0].numel() and _may_overwrite(
+        x, conv.weight, scale, shift
+    ):
         y = conv2d(x, conv.weight, None, *geometry)
         return torch.addcmul(shift[:, None, None], y, scale[:, None, None], out=y)
     return conv2d(x, conv.weight * scale[:, None, None, None], shift, *geometry)
 
 
-def _is_free(*operands: Tensor) -> bool:
-    """Whether a CPU may write the result of these wherever it is quickest."""
+def _may_overwrite(*operands: Tensor) -> bool:
+    """Whether an operation on these may write in place: CPU float32, with no gradient."""
     return in_cpu_float32(*operands) and not has_gradient(*operands)
 
 

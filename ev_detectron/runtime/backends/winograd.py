@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-# The transforms pay from so many weights for each tap, and so many cells for each channel.
-_LEAST_WEIGHTS, _LEAST_CELLS = 128 * 128, 3
-# So many tiles times channels at a time stay in the processor's cache.
+# Minimum sizes at which Winograd is faster: input times output channels, and pixels per channel.
+_MIN_WEIGHTS, _MIN_PIXELS = 128 * 128, 3
+# The number of tiles times channels in a chunk, which must fit in the processor's cache.
 _CHUNK = 40_000
-_OF_TILE = [
+_INPUT_TRANSFORM = [
     [4, 0, -5, 0, 1, 0],
     [0, -4, -4, 1, 1, 0],
     [0, 4, -4, -1, 1, 0],
@@ -23,7 +23,7 @@ _OF_TILE = [
     [0, 2, -1, -2, 1, 0],
     [0, 4, 0, -5, 0, 1],
 ]
-_OF_KERNEL = [
+_KERNEL_TRANSFORM = [
     [1 / 4, 0, 0],
     [-1 / 6, -1 / 6, -1 / 6],
     [-1 / 6, 1 / 6, -1 / 6],
@@ -31,48 +31,54 @@ _OF_KERNEL = [
     [1 / 24, -1 / 12, 1 / 6],
     [0, 0, 1],
 ]
-_OF_PRODUCT = [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
-# The one of the 36 products that every cell of a tile takes as it is.
+_OUTPUT_TRANSFORM = [
+    [1, 1, 1, 1, 1, 0],
+    [0, 1, -1, 2, -2, 0],
+    [0, 1, 1, 4, 4, 0],
+    [0, 1, -1, 8, -8, 1],
+]
+# Of the 36 products, this one is added unscaled to every output of a tile, so it takes the bias.
 _SHARED_PRODUCT = 7
 
 
-def pays(x: Tensor, weight: Tensor) -> bool:
+def is_faster(x: Tensor, weight: Tensor) -> bool:
+    """Whether Winograd beats a direct convolution for an (N, C, H, W) map and these weights."""
     outputs, channels = weight.shape[:2]
-    return outputs * channels >= _LEAST_WEIGHTS and x.numel() >= _LEAST_CELLS * channels**2
+    return outputs * channels >= _MIN_WEIGHTS and x.numel() >= _MIN_PIXELS * channels**2
 
 
 @cache
 def _transforms() -> list[Tensor]:
-    """For both axes at once."""
-    matrices = (_OF_TILE, _OF_KERNEL, _OF_PRODUCT)
-    by_axis = [torch.tensor(one, dtype=torch.float32, device="cpu") for one in matrices]
-    return [torch.kron(one, one) for one in by_axis]
+    """The input, kernel and output transforms, for both axes at once."""
+    matrices = (_INPUT_TRANSFORM, _KERNEL_TRANSFORM, _OUTPUT_TRANSFORM)
+    by_axis = [torch.tensor(matrix, dtype=torch.float32, device="cpu") for matrix in matrices]
+    return [torch.kron(matrix, matrix) for matrix in by_axis]
 
 
 def convolve(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """With a stride and a padding of 1. The result is channels_last."""
+    """A 3x3 convolution with a stride and a padding of 1. The result is channels_last."""
     (count, _, height, width), outputs = x.shape, len(weight)
-    _, of_kernel, of_product = _transforms()
-    kernels = times_each(of_kernel, weight.flatten(2).mT).permute(1, 2, 0)
+    _, kernel_transform, output_transform = _transforms()
+    kernels = times_each(kernel_transform, weight.flatten(2).mT).permute(1, 2, 0)
     result = x.new_empty(count, height + -height % 4, width + -width % 4, outputs)
-    for tiles, cells in _chunks(x, result):
+    for tiles, pixels in _chunks(x, result):
         products = torch.bmm(tiles, kernels)
         if bias is not None:
             products[_SHARED_PRODUCT] += bias
-        cells.copy_(times_each(of_product, products.transpose(0, 1)).view(cells.shape))
+        pixels.copy_(times_each(output_transform, products.transpose(0, 1)).view(pixels.shape))
     return result[:, :height, :width].contiguous().permute(0, 3, 1, 2)
 
 
 def weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
-    """That of `convolve`, from the gradient of its result."""
+    """The gradient of `convolve`'s weights, from the gradient of its result."""
     (_, channels, height, width), outputs = x.shape, gradient.shape[1]
-    _, of_kernel, of_product = _transforms()
+    _, kernel_transform, output_transform = _transforms()
     padded = F.pad(gradient.permute(0, 2, 3, 1), (0, 0, 0, -width % 4, 0, -height % 4))
     kernels = x.new_empty(36, outputs, channels)
-    for index, (tiles, cells) in enumerate(_chunks(x, padded)):
-        products = times_each(of_product.T, cells.reshape(-1, 16, outputs))
+    for index, (tiles, pixels) in enumerate(_chunks(x, padded)):
+        products = times_each(output_transform.T, pixels.reshape(-1, 16, outputs))
         kernels.baddbmm_(products.permute(1, 2, 0), tiles, beta=min(index, 1))
-    by_tap = torch.bmm(kernels.permute(1, 2, 0), of_kernel.expand(outputs, -1, -1))
+    by_tap = torch.bmm(kernels.permute(1, 2, 0), kernel_transform.expand(outputs, -1, -1))
     return by_tap.view(outputs, channels, 3, 3)
 
 
@@ -96,5 +102,5 @@ def _tiles(maps: Tensor, side: int) -> Tensor:
 
 
 def times_each(matrix: Tensor, batch: Tensor) -> Tensor:
-    """`matrix @ batch` would copy the batch, to make one long product of it."""
+    """`matrix @ batch`, without the copy of the batch that `@` would make."""
     return torch.bmm(matrix.expand(len(batch), -1, -1), batch)

@@ -62,6 +62,6 @@ def test_steps_stop_when_the_evidence_is_met(method):
     )
     model.roi_heads.box_predictor.cls_score.bias.data[0] = 4
     assert torch.equal(scores(model, {"tags": ["dog"]}, method), scores(model, None, method))
-    one, enough, more = (scores(model, {"tags": ["cat"]}, method, key, n) for n in (1, 20, 40))
-    assert not torch.equal(one, enough)
+    single, enough, more = (scores(model, {"tags": ["cat"]}, method, key, n) for n in (1, 20, 40))
+    assert not torch.equal(single, enough)
     assert torch.equal(enough, more)

@@ -1,6 +1,7 @@
 """Evidence for models that were built without ev_detectron."""
 
 import copy
+import logging
 from functools import partial
 
 import pytest
@@ -22,9 +23,10 @@ from support import same_state, state_of
 from torch import nn
 from torch.nn import functional as F
 
-from ev_detectron import ConditionedModel, InputError, with_evidence
+from ev_detectron import ConditionedModel, InputError, Stage, with_evidence
 from ev_detectron.config import with_evidence_keys
 from ev_detectron.loading.models import adapt_as_configured
+from ev_detectron.modeling import ADAPTER_REGISTRY, StockModel
 
 
 def assert_same(ours, theirs):
@@ -32,8 +34,8 @@ def assert_same(ours, theirs):
         assert ours["instances"].get_fields().keys() == theirs["instances"].get_fields().keys()
         assert len(theirs["instances"]) > 0
         for name, field in theirs["instances"].get_fields().items():
-            own = ours["instances"].get(name)
-            assert torch.equal(getattr(own, "tensor", own), getattr(field, "tensor", field))
+            mine = ours["instances"].get(name)
+            assert torch.equal(getattr(mine, "tensor", mine), getattr(field, "tensor", field))
     if "sem_seg" in theirs:
         assert torch.equal(ours["sem_seg"], theirs["sem_seg"])
     if "panoptic_seg" in theirs:
@@ -66,7 +68,7 @@ def test_without_evidence_the_output_is_the_stock_one_to_the_bit(kind):
 @pytest.mark.parametrize("kind", CONFIGS)
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.02)])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_the_quick_ways_stay_near_the_stock_output(kind, precision, tolerance, device):
+def test_the_optimized_back_ends_stay_near_the_stock_output(kind, precision, tolerance, device):
     model = stock_model(kind).to(device)
     ours, theirs = conditioned(model, None, precision=precision), plain(model)
     # cuDNN's float32 convolutions keep ten bits.
@@ -170,7 +172,7 @@ def test_panoptic_evidence_reaches_the_stuff_but_a_list_of_things_spares_it():
     def stuff(evidence):
         output = conditioned(model, evidence, NAMES + STUFF, method="prune")
         return {
-            STUFF[one["category_id"]] for one in output["panoptic_seg"][1] if not one["isthing"]
+            STUFF[part["category_id"]] for part in output["panoptic_seg"][1] if not part["isthing"]
         }
 
     assert "sky" in stuff(None) == stuff({"tags": ["dog"], "tags_exhaustive": True})
@@ -258,7 +260,7 @@ def fixed_detector():
     boxes = Boxes(torch.tensor([[0.0, 0, 9, 9], [0, 0, 9, 9], [20, 20, 30, 30]]))
     fields = {"scores": torch.tensor([0.6, 0.3, 0.2]), "pred_classes": torch.tensor([0, 1, 2])}
     return Fixed(
-        instances=Instances((40, 40), pred_boxes=boxes, own=torch.arange(3), **fields), z=7
+        instances=Instances((40, 40), pred_boxes=boxes, index=torch.arange(3), **fields), z=7
     )
 
 
@@ -266,10 +268,10 @@ def test_any_other_detector_is_rescored_at_its_output():
     model = fixed_detector()
     before = copy.deepcopy(model.output)
     output = conditioned(model, {"captions": ["a kitten"], "absent_tags": ["sofa"]})
-    assert (output["instances"].own.tolist(), output["z"]) == ([1, 0], 7)
+    assert (output["instances"].index.tolist(), output["z"]) == ([1, 0], 7)
     assert output["instances"].scores[0] > 0.9
     assert output["instances"].scores[1] == before["instances"].scores[0]
-    assert [one["class"] for one in output["readings"]] == ["cat", "couch"]
+    assert [reading["class"] for reading in output["readings"]] == ["cat", "couch"]
     assert_same(model.output, before)
 
 
@@ -296,6 +298,46 @@ def test_a_subclass_that_infers_in_its_own_way_is_not_bypassed():
         InputError, match=r"'weights' needs .* Halving .* take .*none, posterior, prune"
     ):
         with_evidence(model, NAMES, method="posterior+weights")
+
+
+def test_a_model_that_shows_only_its_outputs_says_why_once(caplog, monkeypatch):
+    # A command's logger does not propagate.
+    monkeypatch.setattr(logging.getLogger("ev_detectron"), "handlers", [caplog.handler])
+    monkeypatch.setattr(logging.getLogger("ev_detectron"), "propagate", False)
+    unknown, stock, altered = (
+        type("Unknown", (Fixed,), {})(),
+        stock_model("fpn"),
+        stock_model("fpn"),
+    )
+    heads = {"_forward_box": lambda *_: None}
+    altered.roi_heads.__class__ = type("OddHeads", (type(altered.roi_heads),), heads)
+    for network in (unknown, stock, altered, unknown, altered):
+        with_evidence(network, NAMES)
+    first, second = caplog.messages
+    assert "what Unknown returns, as no adapter is registered for its class" in first
+    assert "as its OddHeads scores boxes in a way of its own" in second
+
+
+def test_the_latest_registered_adapter_that_fits_is_chosen(monkeypatch):
+    monkeypatch.setattr(ADAPTER_REGISTRY, "_obj_map", dict(ADAPTER_REGISTRY))
+
+    @ADAPTER_REGISTRY.register()
+    class MaskAdapter(StockModel):
+        stock_class = GeneralizedRCNN
+
+        def __init__(self, network):
+            super().__init__(network, 3)
+
+        @classmethod
+        def mismatch(cls, network):
+            return None if network.roi_heads.mask_on else "it has no masks"
+
+        def stages(self):
+            return [Stage(["inputs"], "outputs", lambda inputs: [{"adapted": True}])]
+
+    assert conditioned(stock_model("fpn"), None)["adapted"]
+    without_masks = stock_model("fpn", "MODEL.MASK_ON", False)
+    assert_same(conditioned(without_masks, None), plain(without_masks))
 
 
 @pytest.mark.parametrize(

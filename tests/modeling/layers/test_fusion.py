@@ -28,12 +28,12 @@ def test_fusion_is_a_convolution_over_the_appended_vector():
 
     for parameter in fusion.parameters():
         torch.nn.init.normal_(parameter)
-    own = fusion.from_map["z"]
+    conv = fusion.from_map["z"]
     weight = torch.cat(
-        [own.weight[..., 0, 0] + torch.eye(3), fusion.from_vector["z"].weight], dim=1
+        [conv.weight[..., 0, 0] + torch.eye(3), fusion.from_vector["z"].weight], dim=1
     )
     appended = torch.cat([feature, vector.view(1, 4, 1, 1).expand(1, 4, 2, 2)], dim=1)
-    expected = torch.conv2d(appended, weight[..., None, None], own.bias)
+    expected = torch.conv2d(appended, weight[..., None, None], conv.bias)
     torch.testing.assert_close(fusion("z", feature, vector[None]), expected)
 
 
@@ -58,7 +58,7 @@ def test_a_frozen_detector_learns_to_take_a_captions_embedding(trained_cfg, imag
     conditioned = trained(trained_cfg(*multimodal("caption"), *frozen))
     inputs = {"image": torch.from_numpy(image.transpose(2, 0, 1).copy())}
     evidence = [{"captions": ["a red box"]}, {"captions": ["nothing"]}, {"tags": ["red box"]}]
-    first, second, tagged = conditioned([{**inputs, "evidence": one} for one in evidence])
+    first, second, tagged = conditioned([{**inputs, "evidence": given} for given in evidence])
     assert not same_instances(first, second)
     assert tagged["conditioning"] == "unused"
 

@@ -30,7 +30,7 @@ def test_every_network_trains_every_domain_and_predicts_at_any_size(dense, netwo
             [{"image": torch.rand(3, height, width), "height": 20, "width": 30}]
         )
         assert [len(output[name]) for name in ALL] == [3, 1, 3, 2, 1, 1, 1, 1, 1, 4, 1]
-        assert {one.shape[1:] for one in output.values()} == {(20, 30)}
+        assert {values.shape[1:] for values in output.values()} == {(20, 30)}
         assert output["depth"].min() > 0
         torch.testing.assert_close(output["normals"].norm(dim=0), torch.ones(20, 30))
 
@@ -39,7 +39,7 @@ def test_the_papers_unet_has_seven_levels_and_the_blind_guess_does_not_look(dens
     defaults = {key: new_cfg().MODEL.DENSE[key] for key in ("UNET_WIDTHS", "UNET_CONVS")}
     unet = build_model(dense.cfg(*ALONE, "MODEL.DENSE", {**defaults, "DOMAINS": ["depth"]}))
     levels = unet.dense_heads.encoders["depth"](torch.rand(1, 3, 64, 64))
-    assert [tuple(one.shape[1:3]) for one in levels] == [(16 << n, 64 >> n) for n in range(7)]
+    assert [tuple(level.shape[1:3]) for level in levels] == [(16 << n, 64 >> n) for n in range(7)]
     blind = build_model(dense.cfg(*ALONE, "MODEL.DENSE.NETWORK", "blind")).eval()
     first, second = blind([{"image": 255 * torch.rand(3, 32, 32)} for _ in range(2)])
     assert torch.equal(first["depth"], second["depth"])

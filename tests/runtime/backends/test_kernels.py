@@ -1,4 +1,4 @@
-"""The quick kernels, against PyTorch's and Detectron2's own."""
+"""The optimised kernels, against PyTorch's and Detectron2's own."""
 
 import pytest
 import torch
@@ -26,7 +26,7 @@ def test_a_convolution_and_its_gradients_are_pytorchs(monkeypatch, seed):
     count, channels, outputs, height, width = (
         int(torch.randint(1, n, ())) for n in (4, 9, 9, 24, 24)
     )
-    monkeypatch.setattr(winograd, "pays", lambda *_: seed % 4 != 3)
+    monkeypatch.setattr(winograd, "is_faster", lambda *_: seed % 4 != 3)
     monkeypatch.setattr(winograd, "_CHUNK", 10 ** (seed % 5))
     kinds = [(3, 1, 1)] * 4 + [(3, 1, 6), (3, 2, 1), (1, 1, 1), (1, 2, 1)]
     size, stride, dilation = kinds[seed % 8]
@@ -35,9 +35,9 @@ def test_a_convolution_and_its_gradients_are_pytorchs(monkeypatch, seed):
     operands = [x, torch.randn(outputs, channels, size, size), torch.randn(outputs)]
     results = []
     for function in (conv2d, F.conv2d):
-        own = [one.clone().requires_grad_() for one in operands]
-        y = function(*own, (stride, stride), size // 2 * dilation, dilation).mul_(2)
-        results.append([y, *torch.autograd.grad(y.square().sum(), own)])
+        leaves = [operand.clone().requires_grad_() for operand in operands]
+        y = function(*leaves, (stride, stride), size // 2 * dilation, dilation).mul_(2)
+        results.append([y, *torch.autograd.grad(y.square().sum(), leaves)])
     for ours, theirs in zip(*results, strict=True):
         assert_near(ours, theirs)
 
@@ -108,18 +108,18 @@ def values_of(backbone, precision):
 @pytest.mark.parametrize("kind", BACKBONES)
 def test_a_backbones_stages_give_its_outputs_and_gradients(kind):
     backbone = backbone_of(kind)
-    exact, quick = values_of(backbone, "exact"), values_of(backbone, "float32")
+    exact, optimized = values_of(backbone, "exact"), values_of(backbone, "float32")
     expected = backbone(exact["pixels"])
     for name in expected:
-        assert_near(quick[name], expected[name])
+        assert_near(optimized[name], expected[name])
     with torch.no_grad():
         assert all(torch.equal(exact[k], v) for k, v in backbone(exact["pixels"]).items())
 
     first = {name: value for name, value in backbone.named_parameters() if "res2.0" in name}
-    recorded, last = quick.vary(parameters=first, differentiable=True), list(expected)[-1]
+    recorded, last = optimized.vary(parameters=first, differentiable=True), list(expected)[-1]
     gradients = (
-        torch.autograd.grad(one[last].square().sum(), list(first.values()))
-        for one in (recorded, expected)
+        torch.autograd.grad(values[last].square().sum(), list(first.values()))
+        for values in (recorded, expected)
     )
     for ours, theirs in zip(*gradients, strict=True):
         assert (ours - theirs).norm() < 0.01 * theirs.norm()
@@ -151,5 +151,5 @@ def test_bfloat16_rounds_known_layers_only_and_gives_float32():
     assert (half - exact).norm() < 0.03 * exact.norm()
 
     backbone.output_convs[-1] = backbone.fpn_output2 = Own(8, 8, 3, padding=1)
-    own = values_of(backbone, "bfloat16")["p2"]
-    assert not torch.equal(own, own.bfloat16().float())
+    unknown = values_of(backbone, "bfloat16")["p2"]
+    assert not torch.equal(unknown, unknown.bfloat16().float())
