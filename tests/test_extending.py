@@ -117,8 +117,9 @@ def configured(architecture, dataset, tiny_config, folder):
 
 
 def predicted(model, photo, *flags):
-    assert model.cli("predict", photo, *flags, "--output", model.output_dir / "labels") is None
-    return json.loads((model.output_dir / "labels/predictions.json").read_text())
+    folder = model.output_dir / "labels"
+    assert model.cli("predict", photo, *flags, "--overwrite", "--output", folder) is None
+    return json.loads((folder / "predictions.json").read_text())
 
 
 def compared(model):
@@ -195,7 +196,9 @@ def test_a_detector_needs_only_outputs(documented, tiny_config, image_folder, tm
     truth = json.loads((tiny_config.parent / "instances_test.json").read_text())["annotations"]
     expected = [annotation["bbox"] for annotation in truth if annotation["image_id"] == 1]
     for flags in (["--no-pictures"], []):
-        written = predicted(model, image_folder / "test_1.png", "--tags", *CLASS_NAMES, *flags)
+        written = predicted(
+            model, image_folder / "test_1.png", "--tags", ",".join(CLASS_NAMES), *flags
+        )
         assert written["images"][0]["conditioning"] == "conditioned"
         boxes = [annotation["bbox"] for annotation in written["annotations"]]
         torch.testing.assert_close(

@@ -257,7 +257,7 @@ class Fixed(nn.Module):
 
 
 def fixed_detector():
-    boxes = Boxes(torch.tensor([[0.0, 0, 9, 9], [0, 0, 9, 9], [20, 20, 30, 30]]))
+    boxes = Boxes(torch.tensor([[10.0, 0, 19, 9], [0, 0, 9, 9], [20, 20, 30, 30]]))
     fields = {"scores": torch.tensor([0.6, 0.3, 0.2]), "pred_classes": torch.tensor([0, 1, 2])}
     return Fixed(
         instances=Instances((40, 40), pred_boxes=boxes, index=torch.arange(3), **fields), z=7
