@@ -149,7 +149,8 @@ def test_the_documented_architecture_and_method_work(
     (found,) = predicted(model, empty, "--tags", "red box", "--method", "boost")["annotations"]
     assert found["category_id"] == 1
 
-    inputs = {"image": torch.full((3, 8, 8), 100.0)}
+    inputs = {"image": torch.zeros(3, 16, 16)}
+    inputs["image"][1, :8, :8] = 100
     for method in ("boost", "posterior", "weights", "latent"):
         conditioned = with_evidence(network, ["background", *CLASS_NAMES], method=method)
         plain, tagged = conditioned([inputs, {**inputs, "tags": ["green box"]}])

@@ -65,7 +65,7 @@ class Graph:
     @cached_property
     def _parameters(self) -> dict[str, set[str]]:
         """By value, the names of the parameters that its stage uses."""
-        names = {parameter: name for name, parameter in self.model.named_parameters()}
+        names = self.backend.parameter_names
         return {
             name: {names[p] for module in stage.modules for p in module.parameters()}
             for name, stage in self.stages.items()

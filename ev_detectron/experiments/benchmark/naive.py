@@ -1,6 +1,7 @@
 """The paper's algorithm, written naively: the slow reference for `weights` and `latent`."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ def naive_conditioning(
     evidence: Evidence,
     options: CfgNode,
     *,
-    parameters: list[str] | None = None,
+    parameters: Sequence[str] | None = None,
 ) -> dict[str, Any]:
     """Copy the model, step, predict. Each pass starts from the image, on the model's own layers.
 

@@ -1,6 +1,7 @@
 """The interface of a back end, and the one that changes nothing."""
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor, nn
@@ -16,6 +17,11 @@ class Backend:
 
     def __init__(self, model: nn.Module) -> None:
         self.model = model
+
+    @cached_property
+    def parameter_names(self) -> dict[Tensor, str]:
+        """The name of each of the model's parameters."""
+        return {parameter: name for name, parameter in self.model.named_parameters()}
 
     def implementation(self, stage: Stage, *, adapted: bool) -> Callable[..., Any]:
         """What to call for `stage.run`. `adapted` says whether a method has moved its weights."""

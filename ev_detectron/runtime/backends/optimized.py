@@ -24,16 +24,12 @@ class Float32Backend(Backend):
     @cached_property
     def _resnet_depths(self) -> dict[Any, int]:
         """The stems and stages of the model's ResNets, each with its place. A stem has 0."""
-        resnets = (module for module in self.model.modules() if type(module) is ResNet)
+        resnets: list[Any] = [module for module in self.model.modules() if type(module) is ResNet]
         by_resnet = (enumerate([resnet.stem, *resnet.stages]) for resnet in resnets)
         return {part: depth for parts in by_resnet for depth, part in parts}
 
     def _resnet_depth(self, stage: Stage) -> int | None:
         return self._resnet_depths.get(stage.run) if isinstance(stage.run, nn.Module) else None
-
-    @cached_property
-    def _parameter_names(self) -> dict[Tensor, str]:
-        return {parameter: name for name, parameter in self.model.named_parameters()}
 
     def implementation(self, stage: Stage, *, adapted: bool) -> Callable[..., Any]:
         if not stage.heavy:
@@ -48,7 +44,7 @@ class Float32Backend(Backend):
         if stage.heavy and torch.is_grad_enabled():
             # Otherwise our kernels would also compute gradients for the weights that do not move.
             weights = (weight for module in stage.modules for weight in module.parameters())
-            constants = {self._parameter_names[weight]: weight.detach() for weight in weights}
+            constants = {self.parameter_names[weight]: weight.detach() for weight in weights}
             parameters = {**constants, **parameters}
         return super().run(stage, inputs, parameters)
 

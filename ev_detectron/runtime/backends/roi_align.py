@@ -16,7 +16,7 @@ def roi_align(
 ) -> Tensor:
     """`torch.ops.torchvision.roi_align`, up to rounding. It is fastest on channels_last maps."""
     _, channels, rows, columns = feature.shape
-    corners = rois[:, 1:] * scale - 0.5 * aligned
+    corners = rois[:, 1:] * scale - (0.5 if aligned else 0)
     starts, sides = corners[:, :2], corners[:, 2:] - corners[:, :2]
     sides = sides if aligned else sides.clamp(min=1)
     across = _bin_weights(starts[:, 0], sides[:, 0], width, columns, sampling_ratio)
