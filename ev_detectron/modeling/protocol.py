@@ -17,7 +17,7 @@ like "outputs". Each is derived from "outputs" unless the model lists it in `ear
 - "detections": "instances" at any `image_size`. Masks may be (N, 1, M, M), relative to their boxes.
 - "boxes": the same detections at the same size, which need no masks.
 - "scores": "sem_seg" logits at any size. For "dense", each domain's logits before
-  `Domain.activate`. Those cannot be derived, so the `predict` command needs them listed.
+  `Domain.activate`. Those cannot be derived, so the `predict` command needs their stage.
 """
 
 from collections.abc import Mapping, Sequence
@@ -222,10 +222,9 @@ class EvidenceModel(nn.Module):
             return [{"instances": with_boxes(output["instances"])} for output in values["outputs"]]
         if self.task == "sem_seg":
             return [{"sem_seg": as_class_logits(output["sem_seg"])} for output in values["outputs"]]
-        raise InputError(
-            f"{type(self).__name__} needs a stage for '{name}', with each domain's logits, and "
-            f"early_outputs = ['{name}']."
-        )
+        # Logits cannot be recovered from a domain's values.
+        values.graph.require([name], "writing the maps of a dense model")
+        return values[name]
 
     def activations(
         self, batched_inputs: list[dict[str, Any]], known: Mapping[str, Any] | None = None

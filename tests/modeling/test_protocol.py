@@ -68,7 +68,7 @@ def test_heads_and_domains_need_their_values():
 
 def test_dense_logits_are_not_guessed_from_the_outputs():
     model = model_with(task="dense")
-    with pytest.raises(InputError, match=r"Mine needs a stage for 'scores'"):
+    with pytest.raises(InputError, match="no stage makes 'scores', which writing the maps"):
         model.read_output(model.activations([{}]), "scores")
 
 
