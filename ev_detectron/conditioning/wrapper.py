@@ -18,8 +18,7 @@ from ..modeling.adapters import OpaqueModel
 from ..runtime import Activations, Graph
 from ..runtime.backends import BACKENDS
 from ..runtime.backends.arithmetic import has_bfloat16
-from ..runtime.graph import device_of
-from ..runtime.parameters import eval_mode
+from ..runtime.parameters import device_of, eval_mode
 from .method import ConditioningMethod, NonFiniteStep, build_methods, resolve_method
 from .shared_state import cpu_threads, lock_of
 

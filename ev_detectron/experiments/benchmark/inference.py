@@ -18,7 +18,7 @@ from ...evaluation import EvaluationSet
 from ...evaluation.metrics.base import Scoring
 from ...inference import EvidencePredictor
 from ...outputs.base import Result
-from ...runtime.graph import device_of
+from ...runtime.parameters import device_of
 from .contestants import (
     ENCODED,
     NAIVE,

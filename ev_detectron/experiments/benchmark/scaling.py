@@ -17,7 +17,7 @@ from ...data.files.coco import Record
 from ...errors import InputError
 from ...evaluation import EvaluationSet
 from ...loading import load_model
-from ...runtime.graph import device_of
+from ...runtime.parameters import device_of
 from .measuring import describe_hardware
 
 

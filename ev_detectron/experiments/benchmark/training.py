@@ -14,7 +14,7 @@ from ...consistency.configured import build_criterion, configured_terms
 from ...data import TrainBatches
 from ...errors import require
 from ...modeling import DomainModel
-from ...runtime.graph import device_of
+from ...runtime.parameters import device_of
 from ...training import EvidenceTrainer
 from .measuring import describe_hardware, timed, with_spread
 
