@@ -70,6 +70,7 @@ setup(
         "demo": ["scikit-image"],
         "dev": [
             "build",
+            "markdown-it-py",
             "mypy",
             "playwright",
             "pytest",

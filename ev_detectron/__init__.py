@@ -30,11 +30,20 @@ from .evidence import Evidence
 from .inference import EvidencePredictor, with_evidence
 from .labelling import LabellingProject
 from .loading import load_config
-from .modeling import EVIDENCE_HEAD_REGISTRY, BeliefSet, DomainModel, EvidenceHead, EvidenceModel
+from .modeling import (
+    ADAPTER_REGISTRY,
+    EVIDENCE_HEAD_REGISTRY,
+    BeliefSet,
+    DomainModel,
+    EvidenceHead,
+    EvidenceModel,
+    StockModel,
+)
 from .runtime import Activations, Stage
 from .training import EvidenceTrainer, GraphTrainer
 
 __all__ = [
+    "ADAPTER_REGISTRY",
     "CONDITIONING_REGISTRY",
     "CROSS_TASK_REGISTRY",
     "DOMAIN_REGISTRY",
@@ -58,6 +67,7 @@ __all__ = [
     "Maps",
     "NonFiniteStep",
     "Stage",
+    "StockModel",
     "__version__",
     "add_evidence",
     "add_evidence_config",

@@ -8,7 +8,7 @@ from detectron2.utils.env import seed_all_rng
 from support import TinyModel, write_tiny_config
 
 from ev_detectron import EvidencePredictor, EvidenceTrainer, load_config
-from ev_detectron.conditioning.wrapper import cpu_threads
+from ev_detectron.conditioning.shared_state import cpu_threads
 
 
 def pytest_runtest_setup(item):

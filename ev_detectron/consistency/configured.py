@@ -8,7 +8,7 @@ from detectron2.config import CfgNode
 from ..domains import get_domain
 from ..errors import InputError
 from ..modeling import DomainModel, EvidenceModel
-from ..runtime.graph import device_of
+from ..runtime.parameters import device_of
 from .energy import Calibration, ConsistencyEnergy
 from .functions import CrossTaskFunctions, build_functions
 from .loss import ConsistencyLoss, Term, parse_terms

@@ -16,7 +16,7 @@ from ..consistency.configured import CALIBRATION_KEY
 from ..inference import EvidencePredictor
 from ..loading import load_config
 from ..loading.config_files import ready_models
-from ..runtime.graph import device_of
+from ..runtime.parameters import device_of
 from .store import digest
 
 METHOD, PRECISION = "EVIDENCE.METHOD", "EVIDENCE.PRECISION"

@@ -51,7 +51,7 @@ class DenseHeads(nn.Module):
         """The domains that it predicts."""
         return list(self.decoders)
 
-    def own_modules(self, domain: str) -> list[nn.Module]:
+    def exclusive_modules(self, domain: str) -> list[nn.Module]:
         """The modules that serve no other domain."""
         return [part[domain] for part in (self.encoders, self.decoders) if domain in part]
 

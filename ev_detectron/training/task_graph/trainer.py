@@ -105,5 +105,7 @@ class _ImageRounds(Rounds):
     def trained_parameters(self, routes: Sequence[Route]) -> Iterable[nn.Parameter]:
         heads = self._model.dense_heads
         others = [name for name in heads.domains if routes and name != routes[0][1]]
-        other_heads = nn.ModuleList(module for name in others for module in heads.own_modules(name))
+        other_heads = nn.ModuleList(
+            module for name in others for module in heads.exclusive_modules(name)
+        )
         return self._trainable - set(other_heads.parameters())
