@@ -46,7 +46,7 @@ class Labeller:
         evidence = conditioned.resolve(job.evidence)
         after = before = conditioned.predict(encoded, evidence, presenter.output)
         if after["conditioning"] == "conditioned":
-            output = presenter.output if self._draws else presenter.quick_output
+            output = presenter.output if self._draws else presenter.changes_output
             before = conditioned.predict(encoded, None, output)
 
         entry = {"file_name": name, "height": photo.height, "width": photo.width}

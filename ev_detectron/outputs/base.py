@@ -32,13 +32,13 @@ class Presenter:
 
     Attributes:
         output: the value of the model's graph that it takes.
-        quick_output: one that is enough for `changes`.
+        changes_output: a cheaper value that is enough for `changes`.
         map_names: the PNGs that `export` gives for each image.
         unchanged: what to say of an image with no change to describe.
         confident_score: the score over which an annotation is shown. Only objects have weak ones.
     """
 
-    output = quick_output = "outputs"
+    output = changes_output = "outputs"
     map_names: Sequence[str] = ()
     unchanged: str
     confident_score = -1.0

@@ -64,7 +64,7 @@ class InstancePresenter(Presenter):
     """Detections. Pictures and descriptions cover the confident ones."""
 
     # Masks that are not yet pasted.
-    output, quick_output = "detections", "boxes"
+    output, changes_output = "detections", "boxes"
     confident_score = CONFIDENT_SCORE
     unchanged = "no confident detection changed"
 

@@ -24,7 +24,7 @@ def _palette() -> np.ndarray:
 class SemSegPresenter(Presenter):
     """A label map, from (classes, H, W) logits."""
 
-    output = quick_output = "scores"
+    output = changes_output = "scores"
     map_names: Sequence[str] = ("sem_seg",)
     unchanged = "no class gained or lost a notable area"
 
