@@ -14,6 +14,10 @@ from .words import fold, is_plural, lemmas, singular
 
 _LONGEST_NAME = 5
 _TOKEN = re.compile(r"n't|'s|\d+(?:[.,]\d+)+|[^\W_]+?(?=n't)|[^\W_]+|[^\s_-]")
+# "Isn't" with another sign for its apostrophe, or none.
+_CONTRACTION = re.compile(
+    r"\b(is|are|was|were|do|does|did|has|have|ca|could)n(?:\W{0,2}|[^ -~])t\b", re.IGNORECASE
+)
 
 
 def _words(text: str) -> frozenset[str]:
@@ -71,7 +75,8 @@ def find_mentions(caption: str, classes: ClassNames) -> list[Mention]:
 class _Sentence:
     def __init__(self, text: str, classes: ClassNames) -> None:
         # A garbled or escaped apostrophe would turn "isn't a dog" into a dog.
-        self._text = ftfy.fix_text(text, normalization="NFKC", unescape_html=True)
+        text = ftfy.fix_text(text, normalization="NFKC", unescape_html=True)
+        self._text = _CONTRACTION.sub(r"\1n't", text)
         self._tokens = list(_TOKEN.finditer(self._text))
         self._words = [token[0].casefold() for token in self._tokens]
         self._classes = classes

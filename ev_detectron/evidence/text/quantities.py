@@ -19,22 +19,25 @@ _UNITS = re.compile(
     r"|dollar|cent|euro|buck|quid|penny|pence|yen|rupee|usd|eur|gbp|percent|star|point|time"
     r"|layer|tier|story|storey|level|deck|decker|door|wheel|wheeled|wheeler|axle|seat|seater|speed"
     r"|cylinder|engine|engined|stroke|burner|slot|piece|pack|cheese|topping|ingredient|legged|leg"
-    r"|tone|toned|sided|way|lane|series|x|hundred|thousand|million)s?"
+    r"|tone|toned|sided|way|lane|series|x|hundred|thousand|million|person|course|o)s?"
 )
 # Before a number, these make it a name, a part of another number, a rough guess or an upper bound.
 _LEAD_INS = re.compile(
     r"(\b(number|(no|nr|num|approx)\.?|route|line|platform|track|gate|flight|size|model|type|class|series|mark"
+    r"|year|formula|serves|seats|sleeps|rs\.?|(first|last|some) of( the| my| our)?"
     r"|version|grade|level|stage|round|day|week|age|aged|turning|top|part|page|room|floor|lot|exit"
     r"|about|around|approximately|roughly|nearly|almost|maybe|up to|at most|(less|fewer|no "
     r"more) than|thirty|forty|fifty|sixty|seventy|eighty|ninety|hundred( and)?|a|an|another"
-    rf"|(\d+|{'|'.join(NUMBERS)})( (or|to|of|out of|in|by|for|x))?)[\s-]*"
-    r"|[$€£¥₹#№~<]\s*|\w[:/'-]|\d\s*[/\N{EN DASH}\N{MULTIPLICATION SIGN}-]\s*)$",
+    rf"|(\d+|{'|'.join(NUMBERS)})( (or|to|of( the| my| our)?|out of|in|by|for|x))?)[\s-]*"
+    r"|[$€£¥₹#№~<]\s*|\w[:/-]|'|\d and |\d\s*[/\N{EN DASH}\N{MULTIPLICATION SIGN}-]\s*)$",
     re.IGNORECASE,
 )
 _BEFORE_COUNTS = re.compile(
     r"the|these|those|my|our|your|his|her|its|their|all|only|just|exactly|least|than|of|with|and"
-    r"|plus|but|by|on|in|at|to|for|from|near|beside|behind|between|over|under|are|have|\w+ing"
+    r"|plus|but|by|on|in|at|to|for|from|near|beside|behind|between|over|are|have|\w+ing"
 )
+# A number above this is a count only where the wording leaves little doubt.
+_FEW = 6
 # No lead-in is longer.
 LEAD_IN_CHARACTERS = 40
 
@@ -58,10 +61,15 @@ def stated_count(before: str, word: str, after: str, *, plural: bool) -> int:
     if word in ("single", "lone", "both") or not number:
         return number
     described_by = after.casefold().split()
-    if after.startswith("-") or (described_by and is_unit(described_by[0].split("-")[0])):
+    if after.lstrip().startswith("-") or (described_by and is_unit(described_by[0].split("-")[0])):
         return 0
     # People do write "two zebra", but "the 9 bus" and "three layer cake" are one each.
-    if number > 1 and not plural and (word.isdecimal() or described_by):
+    if number > 1 and not plural and (word.isdecimal() or described_by or number > _FEW):
+        return 0
+    # "15 passenger vans", "the 42 buses".
+    noun_follows = described_by and lemmas(described_by[0]).keys() & {"NOUN", "ADJ"} == {"NOUN"}
+    names_route = word.isdecimal() and re.search(r"\bthe $", before, re.IGNORECASE)
+    if number > _FEW and (noun_follows or names_route):
         return 0
     return 0 if _LEAD_INS.search(before) or (word.isdecimal() and _ends_in_name(before)) else number
 

@@ -190,12 +190,21 @@ def test_the_work_grows_linearly_with_a_captions_length(piece, monkeypatch):
         ("three tennis players and four baby elephants", {"3 person", "4 elephant"}),
         ("three giraffe near 7 sheep", {"3 giraffe", "7 sheep"}),
         ("Seen today: 6 horses", {"6 horse"}),
+        ("15 passenger buses, 20 peso pizzas and 4 person boats", {"2 bus", "2 pizza", "2 boat"}),
+        ("the 42 buses and the ten train", {"2 bus", "train"}),
+        ("the 38 and 73 buses", {"2 bus"}),
+        ("under 12 boys in '67 cars", {"2 person", "2 car"}),
+        ("two of the five dogs, and the last of my four cats", {"2 dog", "2 cat"}),
+        ("12 - dogs in the park", {"2 dog"}),
+        ("10 parked cars, 8 white cows and the nine sheep", {"10 car", "8 cow", "9 sheep"}),
     ],
 )
 def test_only_numbers_of_objects_are_read_as_counts(caption, expected):
     assert read(caption) == expected
 
 
-@pytest.mark.parametrize("apostrophe", ["\u2019".encode().decode("cp1252"), "&#39;", "&rsquo;"])
+@pytest.mark.parametrize(
+    "apostrophe", ["\u2019".encode().decode("cp1252"), "&#39;", "&rsquo;", "", *"`?\xb4\xd5\ufffd"]
+)
 def test_a_garbled_apostrophe_keeps_its_denial(apostrophe):
     assert read(f"there isn{apostrophe}t a dog") == {"no dog"}
