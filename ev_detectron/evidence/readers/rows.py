@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -18,23 +19,24 @@ from .tables import read_records
 # Of several columns that could name the image, the first in this list does.
 _USUAL_COLUMNS = {
     "file_name": "filename filepath imagepath imagefile imagename sourcefile file path image photo",
-    "folder": "directory folder dir",
+    "folder": "directory folder dir subfolder subdirectory foldername folderpath dirname",
     "captions": "caption captions text description",
     "tags": "tags tag keywords keyword labels",
     "absent_tags": "absenttags absent",
     "counts": "counts",
-    "confidence": "confidence present ispresent",
-    "tags_exhaustive": "tagsexhaustive exhaustive",
+    "confidence": "confidence conf probability present ispresent",
+    "tags_exhaustive": "tagsexhaustive exhaustive isexhaustive",
     "extra": "extra",
     "evidence": "evidence",
 }
 # What programs and people write in a cell that they have nothing for.
 _BLANKS = ("", "-", "n/a", "#n/a", "na", "nan", "null")
-_YES, _NO = ("true", "yes", "y", "x", "1", "1.0"), ("false", "no", "n", "0", "0.0")
+_YES = ("true", "t", "yes", "y", "x", "1", "1.0", "present")
+_NO = ("false", "f", "no", "n", "0", "0.0", "absent")
 # NumPy prints a list as ['dog' 'cat'], and hashtags have only spaces between them.
 _TAG_SEPARATOR = re.compile(r"""[,;|\r\n]|['"] +['"]| #""")
-# pandas saves a column that had no header under such a name.
-_NO_HEADER = re.compile(r"(Unnamed: \d+)?")
+# pandas, Excel and R save a column that had no header under such a name.
+_NO_HEADER = re.compile(r"((Unnamed: |Column ?|\.\.\.|X\.)\d+)?", re.IGNORECASE)
 
 
 class Row(NamedTuple):
@@ -83,8 +85,8 @@ class Columns:
     def field(self, column: str) -> str | None:
         """The field that a column holds, if any."""
         name = fold(column)
-        # "Caption 2" and "tag_3" add to the first.
-        numbered = self._fields.get(name.rstrip("0123456789"))
+        # "Caption 2" and "tags.1" add to the first, and "Present?" is "present".
+        numbered = self._fields.get(re.sub(r"(?<=[^\W\d])[\W\d]+$", "", name))
         return self._fields.get(name) or (numbered if numbered != "file_name" else None)
 
     def read(self, path: Path) -> list[Row]:
@@ -115,19 +117,23 @@ class Columns:
 
     def _row(self, place: str, cells: list[tuple[str, Any]]) -> Row | None:
         names: dict[int, Any] = {}
-        evidence, folder, confidence, dropped = Evidence(), "", 1.0, []
+        evidence, folder, confidences, dropped = Evidence(), "", [], []
         no_tags = says_partial = False
         for column, value in cells:
             field = self.field(column)
             self.met.add(field or "")
-            if _is_blank(value):
+            # A tag may lack a confidence, but a blank under "present" leaves it unknown.
+            if _is_blank(value) and (field != "confidence" or "present" not in fold(column)):
                 continue
             if field == "file_name":
                 names[list(self._fields).index(fold(column))] = value
+                # Beside a file name, a "path" may hold only the folder.
+                if fold(column) == "path" and not posixpath.splitext(str(value))[1]:
+                    folder = folder or str(value)
             elif field == "folder":
                 folder = str(value)
-            elif field == "confidence" and (number := _confidence(value)) is not None:
-                confidence = number
+            elif field == "confidence":
+                confidences.append(_confidence(value))
             elif field in _PARSERS and (given := _PARSERS[field](value)) is not None:
                 given = given if field == "evidence" else {field: given}
                 evidence = evidence.merge(Evidence.parse(given))
@@ -138,11 +144,11 @@ class Columns:
             # A number under no header is the row's index.
             elif not str(value).strip().isdecimal():
                 dropped.append(f"'{value}' under no header")
-        if confidence <= 0 and len(evidence.tags) == 1:
+        if len(confidences) == len(evidence.tags) == 1 and confidences[0] <= 0:
             evidence = replace(evidence, tags=[]).merge(Evidence(absent_tags=evidence.tags))
-        elif confidence < 0.5:
-            dropped += [f"'{tag}' at confidence {confidence:g}" for tag in evidence.tags]
-            evidence = replace(evidence, tags=[])
+        elif not all(confidence >= 0.5 for confidence in confidences):
+            dropped += [f"the uncertain '{tag}'" for tag in (*evidence.tags, *evidence.counts)]
+            evidence = replace(evidence, tags=[], counts={})
         self.dropped += [f"{cell} ({place})" for cell in dropped]
 
         name = names[min(names)] if names else None
@@ -215,12 +221,14 @@ def _yes_or_no(value: Any) -> Any:
     return word in _YES if word in (*_YES, *_NO) else value
 
 
-def _confidence(value: Any) -> float | None:
-    """None for a cell that is neither a number nor a yes or no."""
+def _confidence(value: Any) -> float:
+    """From a fraction, a percentage, or a yes or no. NaN for any other cell."""
+    text = str(value).replace(",", ".")
     try:
-        return float(_yes_or_no(str(value).replace(",", ".")))
+        number = float(_yes_or_no(text.replace("%", "")))
     except ValueError:
-        return None
+        return math.nan
+    return number / 100 if number > 1 or "%" in text else number
 
 
 def _mapping(value: Any) -> dict[str, Any] | None:

@@ -130,12 +130,21 @@ def _rows(
             yield from ((number, row) for row in beside if row.evidence)
         return
     for table in _tables(Path(source)):
-        rows = reader.read(table)
+        rows, matches = reader.read(table), []
         for row, name in zip(rows, _distinct_names(rows), strict=True):
             try:
-                yield _find(files, table, name, row.path), row
+                matches.append((_find(files, table, name, row.path), name))
             except InputError as error:
                 raise InputError(f"{row.place}: {error}") from None
+        # Given only the folder trip/, the rows of a.jpg and trip/a.jpg both fit its a.jpg.
+        endings = {
+            (index, name[slash + 1 :])
+            for index, name in matches
+            for slash, character in enumerate(name)
+            if character == "/"
+        }
+        for match, row in zip(matches, rows, strict=True):
+            yield None if match in endings else match[0], row
 
 
 def _distinct_names(rows: Sequence[Row]) -> list[str]:

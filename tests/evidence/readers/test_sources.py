@@ -138,6 +138,8 @@ def test_an_empty_cell_is_unknown_and_only_an_empty_list_says_nothing_is_there(g
         ("e.json", '{"image": "b.jpg", "tags": [null, ""], "exhaustive": true}'),
         ("e.csv", "image,tags,,exhaustive\nb.jpg,dog,cat,yes"),
         ("e.csv", "image,tags,Unnamed: 2,exhaustive\nb.jpg,dog,cat,yes"),
+        ("e.csv", "image,tags,Column3,exhaustive\nb.jpg,dog,cat,yes"),
+        ("e.csv", "image,tags,...3,exhaustive\nb.jpg,dog,cat,yes"),
         ("e.csv", "image,tags,exhaustive\nb.jpg,dog,yes\nb.jpg,cat,no"),
         ("e.csv", "image,tags,confidence,exhaustive\nb.jpg,dog,1,yes\nb.jpg,cat,0.3,yes"),
     ],
@@ -154,11 +156,43 @@ def test_cells_under_no_header_are_named_but_a_row_index_is_not(gather):
     assert "e.csv, row 2" in note
 
 
-@pytest.mark.parametrize(("column", "yes", "no"), [("Confidence", 0.8, 0), ("present", "Y", "no")])
+@pytest.mark.parametrize(
+    ("column", "yes", "no"),
+    [
+        ("Confidence", 0.8, 0),
+        ("present", "Y", "no"),
+        ("Present?", "T", "F"),
+        ("present", "present", "absent"),
+        ("conf", "95%", "0%"),
+        ("Confidence (%)", 95, 0),
+    ],
+)
 def test_a_label_that_was_found_false_is_absent(gather, column, yes, no):
     content = f"image,tag,{column}\nb.jpg,dog,{yes}\nb.jpg,cat,{no}\nc.jpg,dog;cat,{no}"
     expected = {1: Evidence(tags=["dog"], absent_tags=["cat"]), 2: Evidence()}
     assert gather("e.csv", content).evidence == expected
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells"),
+    [
+        ("tag,confidence", "dog,low"),
+        ("tag,confidence", "dog,3"),
+        ("tag,present", "dog,"),
+        ("counts,confidence", "dog=2,0"),
+        ("tags,confidence", "dog;cat,0.9;0.0"),
+        ("tag 1,confidence 1,tag 2,confidence 2", "dog,0,cat,1"),
+    ],
+)
+def test_an_uncertain_label_is_named_and_not_read(gather, columns, cells):
+    found = gather("e.csv", f"image,{columns}\nb.jpg,{cells}")
+    assert found.evidence == {1: Evidence()}
+    assert "'dog'" in found.notes()[0]
+
+
+def test_a_tag_needs_no_confidence_and_a_repeated_column_adds_up(gather):
+    found = gather("e.csv", "image,tags,tags.1,confidence\nb.jpg,dog,cat,")
+    assert found.evidence == {1: Evidence(tags=["dog", "cat"])}
 
 
 @pytest.mark.parametrize("cell", ['[""a dog"", ""a man\'s cat""]', '[\'a dog\' ""a man\'s cat""]'])
@@ -187,12 +221,16 @@ def tags_by_name(folder, table, content, names):
         "SourceFile,FileName,Keywords\nphotos/a.jpg,a.jpg,cat\nphotos/x/a.jpg,a.jpg,bus",
         "Directory,FileName,Keywords\nphotos,a.jpg,cat\nphotos\\x,a.jpg,bus",
         "Folder,File,Tags\n,a.jpg,cat\nx,a.jpg,bus",
+        "Folder Path,File Name,Tags\nphotos,a.jpg,cat\nphotos/x,a.jpg,bus",
+        "Path,FileName,Tags\nphotos,a.jpg,cat\nphotos/x/,a.jpg,bus",
+        "File,Tags\na.jpg,cat\nx/a.jpg,bus",
     ],
 )
 def test_photos_of_one_name_are_told_apart_by_their_folders(tmp_path, content):
     both = {"a.jpg": ["cat"], "x/a.jpg": ["bus"]}
     assert tags_by_name(tmp_path, "e.csv", content, list(both)) == both
     assert tags_by_name(tmp_path, "e.csv", content, ["a.jpg"]) == {"a.jpg": ["cat"]}
+    assert tags_by_name(tmp_path, "e.csv", content, ["x/a.jpg"]) == {"x/a.jpg": ["bus"]}
 
 
 def test_a_name_serves_where_its_folder_is_gone_only_if_it_fits_one_photo(tmp_path):
