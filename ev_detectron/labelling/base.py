@@ -19,7 +19,7 @@ from .image_files import find_images
 from .photos import Photo, process_photos
 from .plan import Plan, Planner
 from .setups import Setup
-from .sources import current_names, named_as_before, require_successors
+from .sources import current_names, named_as_before, namesakes, require_successors
 from .store import SETUP, SUMMARY, Record, Store, digest
 
 # One machine may finish its images long before another.
@@ -59,6 +59,7 @@ class Project:
         images, self.notes = find_images(inputs, self.output)
         earlier = self._on_main(store.images)
         self.images = named_as_before(images, earlier)
+        self._namesakes = namesakes(self.images, earlier)
         # File names are chosen among all of these, so that no image takes an earlier one's files.
         self._all_names = list(dict.fromkeys([*earlier, *(image.name for image in self.images)]))
 
@@ -176,9 +177,9 @@ class Project:
         if listed - self._jobs.keys():
             before = (self._store.content(SUMMARY) or {}).get("images", [])
             order = [*before, *sorted(listed, key=PurePosixPath)]
-        # A record of version 1 does not know where its photo is.
+        # The photos may have moved, and a record of version 1 does not know where its photo is.
         paths = {name: {"path": str(path)} for path, name in self.images}
-        return {n: paths.get(n, {}) | records[n] for n in order if n in listed}, dropped
+        return {n: records[n] | paths.get(n, {}) for n in order if n in listed}, dropped
 
     def _commit_summary(self, files: list[str], content: dict[str, Any], **options: Any) -> None:
         """Replace the final files, and with them any results that were held. See `Store.commit`."""
@@ -212,5 +213,7 @@ class Project:
 
 
 def as_list(given: Any) -> list[Any]:
-    """A string or a path as a list of one, and any other iterable as a list."""
-    return [given] if isinstance(given, str | os.PathLike) else list(given)
+    """A string or a path as a list of one string, None as an empty list, or an iterable's items."""
+    if isinstance(given, str | os.PathLike):
+        return [os.fspath(given)]
+    return [] if given is None else list(given)

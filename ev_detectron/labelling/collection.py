@@ -74,6 +74,9 @@ class Job:
 class Collection:
     """Images, and the evidence that files give for them. See `LabellingProject` for the arguments.
 
+    Args:
+        namesakes: other photos with the file name of one of `images`. Their rows are left out.
+
     Attributes:
         gathered: what the files hold.
         options: those that give or shape the evidence, as error messages name them.
@@ -90,6 +93,7 @@ class Collection:
         for_all: Evidence,
         *,
         exhaustive: bool,
+        namesakes: Sequence[ImageFile] = (),
     ) -> None:
         self.images, self._sources, self._for_all = images, ", ".join(sources), for_all
         self._exhaustive = exhaustive
@@ -98,8 +102,10 @@ class Collection:
         self.options += [f"columns['{name}']" for name in sorted(columns) if name != "file_name"]
         if exhaustive:
             self.options.append("exhaustive")
-        paths, names = zip(*images, strict=True)
+
+        paths, names = zip(*images, *namesakes, strict=True)
         self.gathered = gathered = gather_evidence(sources, paths, names, columns)
+        gathered.evidence = {i: given for i, given in gathered.evidence.items() if i < len(images)}
         self._says_nothing = not any(gathered.evidence.values())
         # A column that is there, but blank, is no sign of a wrong file.
         others = gathered.ignored_columns

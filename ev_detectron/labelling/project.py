@@ -73,7 +73,12 @@ class LabellingProject(Project):
             )
         sources = list(map(str, as_list(evidence)))
         self._collection = collection = Collection(
-            self.images, sources, columns or {}, Evidence.parse(for_all), exhaustive=exhaustive
+            self.images,
+            sources,
+            columns or {},
+            Evidence.parse(for_all),
+            exhaustive=exhaustive,
+            namesakes=self._namesakes,
         )
         model = load_config(model=model) if isinstance(model, str) else model
         if isinstance(model, CfgNode):

@@ -58,6 +58,13 @@ def current_names(images: Sequence[ImageFile], records: Mapping[str, Record]) ->
     return {old: new for old, new in found.items() if new in names}
 
 
+def namesakes(images: Sequence[ImageFile], records: Mapping[str, Record]) -> list[ImageFile]:
+    """The earlier photos that are not among `images`, but have the file name of one that is."""
+    given, file_names = current_names(images, records), {path.name for path, _ in images}
+    others = (ImageFile(Path(records[n].get("path", "")), n) for n in records if n not in given)
+    return [image for image in others if image.path.name in file_names and image.path.is_file()]
+
+
 def require_same_photos(
     folder: Path,
     images: Sequence[ImageFile],

@@ -81,12 +81,6 @@ class YoloExport:
         """
         name, size = record["name"], (image["width"], image["height"])
         copy, entry = self._copy(name), self.images[name]
-        labels_hash = digest([annotations, size, self._setup.category_ids])
-        if entry.get("labels") != labels_hash or not self._keep(self._labels(name)):
-            lines = [self._line(annotation, size) for annotation in with_polygons(annotations)]
-            self._write(self._labels(name), "".join(lines).encode())
-            entry["labels"] = labels_hash
-
         same_photo = "photo" in entry and entry["photo"] == record.get("photo", entry["photo"])
         if not same_photo or not self._keep(copy):
             # Release 0.1.0 linked to the photos, and recorded no path.
@@ -99,6 +93,12 @@ class YoloExport:
                 raise InputError(f"{path} has changed since it was labelled.")
             self._write(copy, content)
             entry["photo"] = photo
+
+        labels_hash = digest([annotations, size, self._setup.category_ids])
+        if entry.get("labels") != labels_hash or not self._keep(self._labels(name)):
+            lines = [self._line(annotation, size) for annotation in with_polygons(annotations)]
+            self._write(self._labels(name), "".join(lines).encode())
+            entry["labels"] = labels_hash
         self._listed.append(name)
 
     def finish(self) -> list[str]:

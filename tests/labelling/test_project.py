@@ -1,6 +1,7 @@
 """`LabellingProject`, as a Python user calls it."""
 
 import re
+from pathlib import Path
 
 import pytest
 from output_folders import contents, listed, predictions
@@ -139,3 +140,7 @@ def test_errors_name_pythons_arguments(finished, project, photos):
         with pytest.raises(InputError, match=re.escape(message)) as raised:
             call()
         assert " --" not in str(raised.value)
+
+
+def test_evidence_may_be_none_and_a_name_a_path(project):
+    assert project(evidence=None).label(Path("1.png")).done == {"1.png"}

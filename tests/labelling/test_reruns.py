@@ -231,3 +231,26 @@ def test_any_other_error_is_not_taken_for_a_lack_of_memory(cli, arguments, monke
     monkeypatch.setattr(Labeller, "label", raiser(RuntimeError("shapes differ")))
     with pytest.raises(RuntimeError, match="shapes differ"):
         cli(*arguments("out"))
+
+
+def test_a_run_on_a_subfolder_does_not_take_a_namesakes_row(cli, arguments, photos, labelled):
+    (photos / "trip").mkdir()
+    (photos / "2.png").rename(photos / "trip/0.png")
+    assert cli(*arguments("out")) is None
+    before = results(out := arguments("out")[-1])
+    assert cli("predict", photos / "trip", *arguments("out")[2:]) is None
+    assert len(labelled) == 3
+    assert results(out) == before
+
+
+def test_yolo_is_exported_from_where_the_photos_are_now(cli, arguments, photos, tmp_path):
+    assert cli(*arguments("out")) is None
+    moved, out = photos.rename(tmp_path / "moved"), tmp_path / "out"
+    (moved / "2.png").unlink()
+    assert "1 of 3 images" in cli("predict", moved, "--output", out, "--export-only", "--yolo")
+    assert sorted(path.name for path in out.glob("yolo/*/*")) == [
+        "0.png",
+        "0.txt",
+        "1.png",
+        "1.txt",
+    ]
