@@ -9,12 +9,20 @@ import pytest
 import torch
 import yaml
 from detectron2.modeling import META_ARCH_REGISTRY
-from detectron2.structures import BitMasks, Instances
+from detectron2.structures import BitMasks, ImageList, Instances
 from support import CLASS_NAMES, REPO, TinyModel, run_python
 from torch.nn import functional as F
 
-from ev_detectron import CONDITIONING_REGISTRY, BeliefSet, EvidenceModel, Stage, with_evidence
-from ev_detectron.modeling import EvidenceHeads
+from ev_detectron import (
+    CONDITIONING_REGISTRY,
+    BeliefSet,
+    DomainModel,
+    EvidenceModel,
+    Stage,
+    with_evidence,
+)
+from ev_detectron.modeling import DenseHeads, EvidenceHeads
+from ev_detectron.modeling.domain_model import on_grid
 
 
 def test_the_documented_head_trains_and_conditions(
@@ -156,6 +164,48 @@ def test_the_documented_architecture_and_method_work(
         plain, tagged = conditioned([inputs, {**inputs, "tags": ["green box"]}])
         before, after = (output["sem_seg"].softmax(dim=0)[2].mean() for output in (plain, tagged))
         assert after > before
+
+
+def test_training_says_that_an_architecture_needs_a_forward(documented, tiny_config, tmp_path):
+    model = configured("SmallSegmentor", "pixels_test", tiny_config, tmp_path)
+    assert "needs a `forward" in model.cli("train", opts=["DATASETS.TRAIN", ["pixels_train"]])
+
+
+class ConsistentSegmentor(DomainModel):
+    task = own_domain = "sem_seg"
+
+    def __init__(self, cfg):
+        super().__init__()
+        self.classifier, self.dense_heads = torch.nn.Conv2d(3, 4, 1), DenseHeads()
+        self.init_evidence(4)
+        self.configure_training(cfg)
+
+    def stages(self):
+        def batch(inputs):
+            return ImageList.from_tensors([record["image"] / 255 for record in inputs])
+
+        layer = self.classifier
+        return [
+            Stage(["inputs"], "images", batch),
+            Stage(["images"], "logits", lambda images: layer(images.tensor), [layer]),
+            *self.domain_stages(),
+            on_grid("sem_seg", "logits"),
+            Stage(["logits"], "outputs", lambda logits: [{"sem_seg": logits[0]}]),
+        ]
+
+    def losses(self, values):
+        labels = torch.stack([record["sem_seg"] for record in values["inputs"]])
+        return {"loss_sem_seg": F.cross_entropy(values["logits"], labels)}
+
+
+def test_a_domain_model_as_documented_returns_its_terms(tiny_config, tmp_path):
+    model = configured("ConsistentSegmentor", "pixels_test", tiny_config, tmp_path)
+    network = ConsistentSegmentor(model.cfg("CONSISTENCY.TERMS", [["sem_seg", "edges"]]))
+    labels = torch.zeros(32, 32, dtype=torch.long)
+    labels[:16] = 2
+    losses = network([{"image": 100.0 * labels.expand(3, -1, -1), "sem_seg": labels}])
+    losses["loss_perceptual_sem_seg_to_edges"].backward()
+    assert network.classifier.weight.grad.any()
 
 
 class BrightChannels(EvidenceModel):

@@ -62,7 +62,9 @@ def limit_duplicates(
         return logits
     before = _scores(beliefs, plain, found.regions, found.columns)
     same_class = found.columns[:, None] == found.columns
-    overlaps = box_iou(found.boxes, found.boxes)
+    # RetinaNet suppresses boxes before it clips them, and clipping can make two of them the same.
+    visible = found.boxes.clamp(0, 1)
+    overlaps = box_iou(visible, visible)
     same_object = overlaps > torch.where(same_class, SAME_OBJECT_IOU, RIVAL_IOU)
     # A label that was confident, and still is, keeps its object.
     priority = found.scores + (torch.minimum(before, found.scores) > CONFIDENT_SCORE)

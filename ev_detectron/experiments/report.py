@@ -110,13 +110,17 @@ def _gains_table(rows: list[Row], measures: dict[str, Any], *, timed: bool) -> l
             gain = row.get(f"gain_over_{name}")
             line[f"gain over {name}"] = _gain_text(gain, measure["name"]) if gain else ""
         if confident := row.get("confident"):
-            line |= {name: f"{confident[name]:.1f}" for name in ("precision", "recall", "F1")}
+            line |= {name: _figure_text(confident[name]) for name in ("precision", "recall", "F1")}
             line["F1 over none"] = _gain_text(confident["gain_over_none"], "F1")
             line["overcounted"] = confident["overcounted"]
         if timed:
             line["s/image"] = f"{row['seconds_per_image']:.2f}"
         lines.append({**line, "fallbacks": row["images"]["fallback"]})
     return lines
+
+
+def _figure_text(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:.1f}"
 
 
 def _gain_text(gain: dict[str, float], name: str) -> str:
@@ -137,8 +141,8 @@ def _details_table(rows: list[Row]) -> list[Line]:
     lines: dict[str, dict[str, str]] = defaultdict(dict)
     for row in rows:
         for name, value in _flattened({key: row[key] for key in _DETAILS if key in row}):
-            cell = "-" if math.isnan(value) else f"{value:.1f}"
-            lines[name.removeprefix("by_size ")][row["method"].partition(":")[0]] = cell
+            method = row["method"].partition(":")[0]
+            lines[name.removeprefix("by_size ")][method] = _figure_text(value)
     return [{"": name, **cells} for name, cells in lines.items()]
 
 

@@ -32,7 +32,16 @@ def read_weights(path: str, *, key: str = "MODEL.WEIGHTS") -> dict[str, Any]:
     Returns:
         A checkpoint, with the tensors by name under "model", and `INFO_KEY` if we wrote it.
     """
-    return _read(path, key, _read_by_suffix)
+    checkpoint = _read(path, key, _read_by_suffix)
+    weights = checkpoint["model"]
+    entries = weights if isinstance(weights, dict) else {"model": weights}
+    for name, value in entries.items():
+        if not isinstance(value, torch.Tensor | np.ndarray):
+            raise InputError(
+                f"{path} is not in Detectron2's layout: its entry '{name}' is no tensor. Save the "
+                "weights alone, as `torch.save(model.state_dict(), path)` does."
+            )
+    return checkpoint
 
 
 def read_header(path: str) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from ..runtime import Activations, Graph, ReadingEdit, Stage
 from .adapters import ADAPTER_REGISTRY, StockModel, adapt
 from .domain_model import DomainModel
 from .heads import EVIDENCE_HEAD_REGISTRY, EvidenceHead, EvidenceHeads
+from .layers.dense_heads import DenseHeads
 from .layers.dinov2 import DINOv2
 from .meta_arch.captioner import EvidenceCaptioner
 from .meta_arch.deeplab import EvidenceDeepLab
@@ -18,6 +19,7 @@ __all__ = [
     "Activations",
     "BeliefSet",
     "DINOv2",
+    "DenseHeads",
     "DenseModel",
     "DomainModel",
     "EvidenceCaptioner",

@@ -61,6 +61,11 @@ class BaseTrainer(DefaultTrainer):
                 "training: pass --eval-only. To train evidence heads, use EvidenceRCNN or "
                 "EvidenceDeepLab, which load the same checkpoints."
             )
+        if type(model).forward is nn.Module.forward:
+            raise InputError(
+                f"{type(model).__name__} needs a `forward(batched_inputs)` in order to train. It "
+                "returns a dict of losses, as that of any Detectron2 model does."
+            )
 
         register_config_datasets(cfg)
         self._records, self._public_images = load_training_records(
@@ -159,7 +164,7 @@ class BaseTrainer(DefaultTrainer):
         labels, examples = task_of(model).labels, list(evidence)
         if any(labels.present(record) is not None for record in self._records):
             # The mapper derives tags from annotations.
-            examples.append(Evidence(tags_exhaustive=True))
+            examples.append(Evidence(tags=model.classes.names[-1:], tags_exhaustive=True))
         for name, head in model.evidence_heads.named_heads():
             if is_new := not head.has_weights:
                 head.prepare(evidence, model.classes)

@@ -118,6 +118,12 @@ def test_a_count_finds_the_missed_object_and_not_a_duplicate():
     assert (after[:, 2] > 0.7).tolist() == [True, False, True]
 
 
+def test_boxes_that_differ_only_outside_the_image_are_one_object():
+    dogs = [[1e-4, 1e-4, p, 1e-4, 1 - p] for p in (0.99, 0.45)]
+    after = scores(dogs, [BOX, [-0.6, -0.6, 0.6, 0.6]], Evidence(counts={"dog": 2}))
+    assert (after[:, 2] > 0.5).tolist() == [True, False]
+
+
 def test_a_mention_relabels_an_object_or_leaves_it():
     cup, maybe_bowl = [0.99, 1e-4, 1e-4, 1e-4, 0.01], [0.01, 0.3, 1e-4, 1e-4, 0.69]
     after = scores([cup, maybe_bowl], [BOX, BOX], Evidence(["a bowl"]))

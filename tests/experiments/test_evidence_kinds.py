@@ -28,3 +28,12 @@ def test_a_class_is_overcounted_only_above_both_the_truth_and_plain_inference():
     data, plain = SimpleNamespace(labelled=[RECORD], classes=CLASSES), found([0.9], [0.9] * 3)
     assert overcounted_classes(data, plain, found([0.9, 0.9, 0.6], [0.9] * 3, [0.9] * 9)) == 0
     assert overcounted_classes(data, plain, found([0.9] * 3, [0.9] * 4)) == 2
+
+
+def test_a_precision_without_detections_is_shown_as_a_dash(cli, tmp_path):
+    flags = ["--methods", "prune", "--resamples", 2, "--timed-images", 0]
+    assert cli("compare", *flags, opts=["MODEL.ROI_HEADS.SCORE_THRESH_TEST", 1.0]) is None
+    (path,) = (tmp_path / "out").glob("compare_*.md")
+    header, _, row = path.read_text().splitlines()[2:5]
+    cells = dict(zip(*(map(str.strip, line.split("|")) for line in (header, row)), strict=True))
+    assert (cells["precision"], cells["recall"]) == ("-", "0.0")

@@ -73,6 +73,16 @@ def test_a_pkl_may_hold_tensors(loads_whole, tiny_weights, tmp_path):
     assert loads_whole(path)
 
 
+def test_another_trainers_layout_is_refused_by_name(loads_whole, tiny_weights, tmp_path):
+    state, path = torch.load(tiny_weights)["model"], tmp_path / "a.pth"
+    for entry, content in (("state_dict", state), ("model", "resnet50")):
+        torch.save({entry: content, "epoch": 3}, path)
+        with pytest.raises(InputError, match=rf"a\.pth .* entry '{entry}' is no tensor"):
+            loads_whole(path)
+    torch.save(state, path)
+    assert loads_whole(path)
+
+
 def test_a_catalog_name_is_read_as_the_file_it_means(
     loads_whole, tiny_weights, tmp_path, monkeypatch
 ):

@@ -6,7 +6,7 @@ import torch
 from detectron2.utils.env import seed_all_rng
 from support import same_state, state_of
 
-from ev_detectron import EvidenceTrainer, InputError
+from ev_detectron import EVIDENCE_HEAD_REGISTRY, EvidenceHead, EvidenceTrainer, InputError
 from ev_detectron.loading import load_model
 from ev_detectron.runtime import Activations
 from ev_detectron.training.feature_cache import FeatureCache
@@ -120,6 +120,25 @@ def test_fine_tuning_keeps_the_vocabulary_of_its_checkpoint(trained_cfg):
 def test_mistakes_stop_the_run_before_its_first_step(new_cfg, opts, message):
     with pytest.raises(InputError, match=message):
         EvidenceTrainer(new_cfg(*opts)).resume_or_load(resume=False)
+
+
+def test_a_head_that_needs_present_tags_gets_those_of_the_objects(new_cfg, monkeypatch):
+    class CountsTags(EvidenceHead):
+        in_feature = "presence"
+
+        def __init__(self, cfg, input_shape):
+            super().__init__()
+            self.count = torch.nn.Parameter(torch.zeros(()))
+
+        def target(self, evidence, classes):
+            return len(evidence.tags) or None
+
+        def loss(self, features, targets):
+            return (self.count - torch.tensor(targets)).square().mean()
+
+    monkeypatch.setitem(EVIDENCE_HEAD_REGISTRY._obj_map, "count", CountsTags)
+    state = train(new_cfg("EVIDENCE.HEADS", ["count"], "SOLVER.MAX_ITER", 1, *NO_TEST))
+    assert state["evidence_heads.count.count"] > 0
 
 
 @pytest.mark.gpu

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 import torch
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import Boxes, Instances, RotatedBoxes
 from torch import Tensor
 
 from ...errors import InputError
@@ -76,7 +76,14 @@ class OpaqueModel(StockModel):
 
     def read_output(self, values: Activations, name: str) -> list[dict[str, Any]]:
         # It has the early outputs of both tasks, as its task may not be known.
-        return values[name]
+        outputs = values[name]
+        boxes = getattr(outputs[0].get("instances"), "pred_boxes", None)
+        if isinstance(boxes, RotatedBoxes):
+            raise InputError(
+                "The model returns rotated boxes, which the commands can neither write nor score. "
+                "Use `with_evidence` or `EvidencePredictor`."
+            )
+        return outputs
 
     def _run_views(self, inputs: list[dict]) -> dict[str, Any]:
         if not any(view.is_augmented for view in self.views):

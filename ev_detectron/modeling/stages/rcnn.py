@@ -11,6 +11,7 @@ from detectron2.modeling.roi_heads.fast_rcnn import fast_rcnn_inference
 from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
 
+from ...errors import InputError
 from ...runtime import Stage
 from ...runtime.parameters import eval_mode
 from ..protocol import BeliefSet, class_columns
@@ -69,6 +70,11 @@ class RCNNStages:
         self, generator: nn.Module | None, inputs: list[dict], images: ImageList, *z: Tensor
     ) -> list[Instances]:
         if generator is None:
+            if any("proposals" not in record for record in inputs):
+                raise InputError(
+                    "This model has no proposal generator, so each input needs 'proposals'. The "
+                    "commands read none: use `with_evidence`, or a model with an RPN."
+                )
             return [record["proposals"].to(images.device) for record in inputs]
         # Evidence heads train on the proposals of test time, which need no labels.
         with eval_mode(generator), torch.no_grad():

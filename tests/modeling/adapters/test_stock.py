@@ -8,7 +8,7 @@ import pytest
 import torch
 from detectron2.config import LazyConfig, instantiate
 from detectron2.modeling import Backbone, GeneralizedRCNN
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import Boxes, Instances, RotatedBoxes
 from stock_models import (
     CONFIGS,
     DETECTORS,
@@ -348,12 +348,28 @@ def test_the_latest_registered_adapter_that_fits_is_chosen(monkeypatch):
         (fixed_detector, NAMES[:2], "returns the class index 2"),
         (lambda: Fixed(sem_seg=torch.zeros(5, 2, 2)), NAMES, r"shape \(5, 2, 2\)"),
         (lambda: Fixed(depth=0), NAMES, "'instances' or 'sem_seg'"),
+        (
+            lambda: stock_model("fpn", "MODEL.PROPOSAL_GENERATOR.NAME", "PrecomputedProposals"),
+            NAMES,
+            "each input needs 'proposals'",
+        ),
         (object, NAMES, "Expected a torch.nn.Module"),
     ],
 )
 def test_a_model_and_names_that_do_not_fit_are_refused(model, names, message):
     with pytest.raises(InputError, match=message):
         conditioned(model(), {"tags": ["dog"]}, names)
+
+
+def test_rotated_boxes_take_evidence_but_are_not_written_as_upright_ones():
+    fields = {"scores": torch.tensor([0.4]), "pred_classes": torch.tensor([0])}
+    boxes = RotatedBoxes(torch.tensor([[40.0, 40, 20, 10, 30]]))
+    model = with_evidence(Fixed(instances=Instances((105, 135), pred_boxes=boxes, **fields)), NAMES)
+    encoded = model.encode(stock_inputs()[0])
+    assert model.predict(encoded, {"tags": ["dog"]})["instances"].scores > 0.5
+    for output in ("detections", "boxes"):
+        with pytest.raises(InputError, match="rotated boxes"):
+            model.predict(encoded, None, output)
 
 
 @pytest.mark.gpu
