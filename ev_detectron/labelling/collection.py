@@ -102,7 +102,6 @@ class Collection:
         self.options += [f"columns['{name}']" for name in sorted(columns) if name != "file_name"]
         if exhaustive:
             self.options.append("exhaustive")
-
         paths, names = zip(*images, *namesakes, strict=True)
         self.gathered = gathered = gather_evidence(sources, paths, names, columns)
         gathered.evidence = {i: given for i, given in gathered.evidence.items() if i < len(images)}

@@ -121,10 +121,10 @@ class Exporter:
             if options.polygons:
                 annotations = with_polygons(annotations)
             if self._yolo and self._yolo_min_score == options.min_score:
-                self._yolo.add(record, result["image"], annotations)
+                self._yolo.add(record, result, annotations)
             elif self._yolo:
                 for_yolo = exported_annotations(stored, ExportOptions(self._yolo_min_score))
-                self._yolo.add(record, result["image"], for_yolo)
+                self._yolo.add(record, result, for_yolo)
         except Exception as error:
             reason = failure_of(record["name"], error)
             outcome = "It is left out of yolo/." if self._yolo else "Its masks stay RLE."

@@ -14,6 +14,7 @@ from PIL import ExifTags, Image
 from ..data.files.images import open_image
 from ..errors import InputError
 from ..outputs.polygons import joined, outlines
+from .migration.pictures import matches_picture
 from .setups import Setup
 from .sources import photo_digest
 from .store import SUMMARY, Record, Store, digest, within_limit
@@ -71,15 +72,15 @@ class YoloExport:
             YOLO_CONFIG,
         ]
 
-    def add(self, record: Record, image: dict[str, Any], annotations: list[Annotation]) -> None:
+    def add(self, record: Record, result: dict[str, Any], annotations: list[Annotation]) -> None:
         """Draft an image's labels and copy, where they differ from the last export's.
 
         Raises `InputError` if there is no copy of the photo, and none can be made.
 
         Args:
-            image: its entry in the COCO file.
+            result: the record's content.
         """
-        name, size = record["name"], (image["width"], image["height"])
+        name, size = record["name"], (result["image"]["width"], result["image"]["height"])
         copy, entry = self._copy(name), self.images[name]
         same_photo = "photo" in entry and entry["photo"] == record.get("photo", entry["photo"])
         if not same_photo or not self._keep(copy):
@@ -89,7 +90,13 @@ class YoloExport:
             path = Path(record.get("path", link))
             photo = photo_digest(path)
             content, copied_size = _as_predicted(path, copy.endswith(".jpg"))
-            if photo != record.get("photo", photo) or copied_size != size:
+            if "photo" in record:
+                unchanged = photo == record["photo"]
+            else:
+                unchanged = copied_size == size and matches_picture(
+                    open_image(path), result, self._store.folder, default=True
+                )
+            if not unchanged:
                 raise InputError(f"{path} has changed since it was labelled.")
             self._write(copy, content)
             entry["photo"] = photo

@@ -84,6 +84,9 @@ def test_a_turned_photo_is_noticed_and_a_dangling_link_loses_no_label(cli, old, 
     before, content = predictions(old), (photos / "0.png").read_bytes()
     Image.open(photos / "0.png").rotate(180).save(photos / "0.png")
     assert "0.png or its evidence has changed" in cli(*command)
+    assert "1 of 3" in cli(*command, "--export-only")
+    assert "0.png has changed since it was labelled" in capsys.readouterr().err
+    assert not (old / "yolo/labels/0.txt").exists()
     (photos / "0.png").unlink()
     assert "1 of 3" in cli(*command)
     assert "left out of yolo/" in capsys.readouterr().err

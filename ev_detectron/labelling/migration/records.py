@@ -11,22 +11,18 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from detectron2.config import get_cfg
 from detectron2.projects.deeplab import add_deeplab_config
-from PIL import Image
 
 from ...data.files.images import open_image
 from ...inference import EvidencePredictor
-from ...outputs.pictures import first_panel, panel_photo
 from ..collection import Job
 from ..exports import PREDICTIONS
 from ..setups import METHOD, PRECISION, Setup, default_settings, settings_of
 from ..store import SUMMARY, Record, Store, digest
+from .pictures import matches_picture
 
 _VERSION = "0.1.0"
-# An edge is a step of this many grey levels. In unrelated photos, half of the edges agree in sign.
-_EDGE, _SHARED_EDGES = 12, 0.75
 
 
 def released_tables() -> dict[str, dict[str, Any]]:
@@ -88,21 +84,7 @@ def is_result_of(job: Job, record: Record, content: Any, card: dict, folder: Pat
         return False
     if not same_key and card.get("evidence") != job.lines:
         return False
-    try:
-        with Image.open(folder / content["review"]["picture"]) as picture:
-            preview = panel_photo(photo)
-            return _shares_edges(preview, first_panel(picture, *preview.shape[:2]))
-    except (KeyError, OSError):
-        return same_key
-
-
-def _shares_edges(photo: np.ndarray, drawn: np.ndarray) -> bool:
-    """Whether one RGB image is the other with boxes, text and translucent masks on it."""
-    steps = []
-    for grey in (photo.mean(axis=2), drawn.mean(axis=2)):
-        steps.append(np.concatenate([grey[4:] - grey[:-4], grey[:, 4:] - grey[:, :-4]], axis=None))
-    edges = abs(steps[0]) > _EDGE
-    return not edges.any() or (steps[0] * steps[1] > 0)[edges].mean() > _SHARED_EDGES
+    return matches_picture(photo, content, folder, default=same_key)
 
 
 def cards_of(folder: Path) -> dict[str, dict[str, Any]]:
