@@ -24,7 +24,7 @@ _UNITS = re.compile(
 # Before a number, these make it a name, a part of another number, a rough guess or an upper bound.
 _LEAD_INS = re.compile(
     r"(\b(number|(no|nr|num|approx)\.?|route|line|platform|track|gate|flight|size|model|type|class|series|mark"
-    r"|year|formula|serves|seats|sleeps|rs\.?|(first|last|some) of( the| my| our)?"
+    r"|year|formula|for|serves|seats|sleeps|rs\.?|(first|last|some) of( the| my| our)?"
     r"|version|grade|level|stage|round|day|week|age|aged|turning|top|part|page|room|floor|lot|exit"
     r"|about|around|approximately|roughly|nearly|almost|maybe|up to|at most|(less|fewer|no "
     r"more) than|thirty|forty|fifty|sixty|seventy|eighty|ninety|hundred( and)?|a|an|another"
@@ -34,7 +34,7 @@ _LEAD_INS = re.compile(
 )
 _BEFORE_COUNTS = re.compile(
     r"the|these|those|my|our|your|his|her|its|their|all|only|just|exactly|least|than|of|with|and"
-    r"|plus|but|by|on|in|at|to|for|from|near|beside|behind|between|over|are|have|\w+ing"
+    r"|plus|but|by|on|in|at|to|from|near|beside|behind|between|over|are|have|\w+ing"
 )
 # A number above this is a count only where the wording leaves little doubt.
 _FEW = 6

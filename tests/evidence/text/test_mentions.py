@@ -175,6 +175,7 @@ def test_the_work_grows_linearly_with_a_captions_length(piece, monkeypatch):
         ("Android 14 phones", {"2 cell phone"}),
         ("£12 pizzas and 5 dollar sandwiches", {"2 pizza", "2 sandwich"}),
         ("a 65 inch television and 15-inch laptops", {"tv", "2 laptop"}),
+        ("a table laid for eight people", {"dining table", "2 person"}),
         ("four tier cake", {"cake"}),
         ("4 door cars", {"2 car"}),
         ("a fence five meters long", set()),
