@@ -52,14 +52,19 @@ class _PolyDecay(ParamScheduler):
 
 def build_lr_scheduler(cfg: CfgNode, optimizer: torch.optim.Optimizer) -> solver.LRMultiplier:
     """Build one of Detectron2's schedules, or DeepLab's `WarmupPolyLR`."""
+    cfg = cfg.clone()
+    cfg.defrost()
     options = cfg.SOLVER
+    if options.LR_SCHEDULER_NAME in ("WarmupCosineLR", "WarmupPolyLR"):
+        # The warm-up leads to the decayed rate, so one as long as the run would train nothing.
+        options.WARMUP_ITERS = min(options.WARMUP_ITERS, options.MAX_ITER // 2)
     if options.LR_SCHEDULER_NAME != "WarmupPolyLR":
         return solver.build_lr_scheduler(cfg, optimizer)
     # The DeepLab project's class keeps the old MAX_ITER when a run resumes.
     multiplier = solver.WarmupParamScheduler(
         _PolyDecay(options.POLY_LR_POWER, options.POLY_LR_CONSTANT_ENDING),
         warmup_factor=options.WARMUP_FACTOR,
-        warmup_length=min(options.WARMUP_ITERS / options.MAX_ITER, 1.0),
+        warmup_length=options.WARMUP_ITERS / options.MAX_ITER,
         warmup_method=options.WARMUP_METHOD,
     )
     return solver.LRMultiplier(optimizer, multiplier=multiplier, max_iter=options.MAX_ITER)

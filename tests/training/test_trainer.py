@@ -122,6 +122,20 @@ def test_mistakes_stop_the_run_before_its_first_step(new_cfg, opts, message):
         EvidenceTrainer(new_cfg(*opts)).resume_or_load(resume=False)
 
 
+@pytest.mark.parametrize("schedule", ["WarmupCosineLR", "WarmupPolyLR"])
+def test_a_run_no_longer_than_its_warm_up_still_learns(new_cfg, schedule):
+    steps = ["SOLVER.MAX_ITER", 100, "SOLVER.WARMUP_ITERS", 100]
+    cfg = new_cfg("SOLVER.LR_SCHEDULER_NAME", schedule, *steps)
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=1.0)
+    scheduler, rates = EvidenceTrainer.build_lr_scheduler(cfg, optimizer), []
+    for _ in range(100):
+        rates += scheduler.get_last_lr()
+        optimizer.step()
+        scheduler.step()
+    assert rates[0] < 0.01 < 0.49 < max(rates)
+    assert cfg.SOLVER.WARMUP_ITERS == 100
+
+
 def test_a_head_that_needs_present_tags_gets_those_of_the_objects(new_cfg, monkeypatch):
     class CountsTags(EvidenceHead):
         in_feature = "presence"
