@@ -84,7 +84,7 @@ def _by_column(cfg: CfgNode, beliefs: BeliefSet, plain: Activations) -> Tensor:
         options = cfg.EVIDENCE.POSTERIOR
         presence = (options.SLOPE * (class_leads(logits) - options.MIDPOINT)).sigmoid()
         return torch.stack([presence, presence * logits[0].softmax(dim=0).mean(dim=(1, 2)).sqrt()])
-    scores = beliefs.probabilities(logits)[:, : len(beliefs.columns)]
+    scores = beliefs.probabilities(logits)[:, : max(beliefs.columns.values()) + 1]
     sizes = torch.ones_like(scores)
     if beliefs.boxes and (boxes := plain[beliefs.boxes]) is not None:
         corners = boxes.unflatten(1, (-1, 4)).clamp(0, 1)

@@ -1,5 +1,12 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+import torch
+
+from ev_detectron import BeliefSet
+from ev_detectron.conditioning.doubt import doubt
+from ev_detectron.evidence import Claim, ClassNames
 
 
 @pytest.mark.parametrize("kind", ["detector", "deeplab", "captioner"])
@@ -26,3 +33,11 @@ def test_false_evidence_is_doubted_more_than_true(request, kind):
         [("blue box", True)],
     )
     assert of(captions=["a sunset"]) is None
+
+
+def test_the_background_may_come_before_the_classes(new_cfg):
+    beliefs = BeliefSet("logits", {0: 1, 1: 2})
+    model = SimpleNamespace(belief_sets=[beliefs], classes=ClassNames(["dog", "cat"]))
+    plain = {"logits": torch.tensor([[0.1, 0.7, 0.2]]).log()}
+    (dispute,) = doubt(new_cfg(), model, plain, {0: Claim(True), 1: Claim(True)}).disputed
+    assert dispute == ("cat", True, pytest.approx(0.2))
