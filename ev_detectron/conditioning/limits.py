@@ -92,11 +92,10 @@ def limit_counts(
         allowed: by column, how many detections may rise.
         ranked_by: other logits of the same regions, whose best detections are those that may.
     """
-    if not allowed:
-        return logits
     found = likely_detections(beliefs, logits, boxes)
     ceilings = torch.ones_like(found.scores)
-    priority = _scores(beliefs, logits if ranked_by is None else ranked_by, *found[:2])
+    ranking = logits if ranked_by is None else ranked_by
+    priority = _scores(beliefs, ranking, found.regions, found.columns)
     order = priority.argsort(descending=True, stable=True)
     for column, count in allowed.items():
         rows = order[found.columns[order] == column]

@@ -51,8 +51,9 @@ def object_posterior(
             for column, likelihood in likelihoods.items()
             if likelihood.present and bool(likelihood.excess) == exact
         }
-        before = likely_detections(beliefs, reference, boxes)
-        updated = limit_counts(beliefs, allowed, before, updated, boxes, ranked_by=pruned)
+        if allowed:
+            before = likely_detections(beliefs, reference, boxes)
+            updated = limit_counts(beliefs, allowed, before, updated, boxes, ranked_by=pruned)
     return updated
 
 
