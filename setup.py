@@ -64,7 +64,7 @@ setup(
         "tabulate",
         "timm>=1.0",
         "tqdm",
-        "transformers>=4.40",
+        "transformers>=4.56",
     ],
     extras_require={
         "demo": ["scikit-image"],

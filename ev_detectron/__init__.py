@@ -33,10 +33,13 @@ from .loading import load_config
 from .modeling import (
     ADAPTER_REGISTRY,
     EVIDENCE_HEAD_REGISTRY,
+    REFINER_REGISTRY,
     BeliefSet,
     DomainModel,
     EvidenceHead,
     EvidenceModel,
+    MaskRefiner,
+    Segment,
     StockModel,
 )
 from .runtime import Activations, Stage
@@ -48,6 +51,7 @@ __all__ = [
     "CROSS_TASK_REGISTRY",
     "DOMAIN_REGISTRY",
     "EVIDENCE_HEAD_REGISTRY",
+    "REFINER_REGISTRY",
     "Activations",
     "BeliefSet",
     "ConditionedModel",
@@ -65,7 +69,9 @@ __all__ = [
     "InputError",
     "LabellingProject",
     "Maps",
+    "MaskRefiner",
     "NonFiniteStep",
+    "Segment",
     "Stage",
     "StockModel",
     "__version__",

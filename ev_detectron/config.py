@@ -14,6 +14,7 @@ from detectron2.projects.deeplab import add_deeplab_config
 logger = logging.getLogger(__name__)
 
 CONFIG_VERSION = 1
+READY_WEIGHTS = "ev://weights/"
 BACKGROUND_NAMES = ("background", "bg", "other", "none", "void", "unlabeled", "0")
 
 
@@ -95,6 +96,11 @@ def add_evidence_config(cfg: CN) -> None:
     # batches gain nothing, and 8 on a GPU.
     ev.BATCH_SIZE = 0
 
+    # A detector's masks: "model" for its own, or a refiner from REFINER_REGISTRY, such as "sam2".
+    # "auto" is "sam2" for a ready model's own weights, and else "model".
+    ev.MASKS = "model"
+    ev.REFINER = _refiner()
+
     ev.POSTERIOR = _posterior()
     # ZW. LAYERS picks W_zx: modules or parameters by name, with * as a wildcard. Empty means the
     # layers that give the class scores, or the backbone for the loss of a head.
@@ -147,6 +153,15 @@ def with_evidence_keys(cfg: CN) -> CN:
         cfg.defrost()
         add_evidence_config(cfg)
     return cfg
+
+
+def masks_source(cfg: CN, has_ready_weights: bool) -> str:
+    """`EVIDENCE.MASKS`, with "auto" resolved: "model", or a refiner's name."""
+    masks = cfg.EVIDENCE.MASKS.strip().lower() if "EVIDENCE" in cfg else "model"
+    if masks != "auto":
+        return masks
+    # Configs pass "auto" on to the weights that users train from them.
+    return "sam2" if cfg.MODEL.MASK_ON and has_ready_weights else "model"
 
 
 def without_crop(cfg: CN) -> CN:
@@ -273,6 +288,24 @@ def _consistency() -> CN:
     # The most rounds at each length, for F_X and for F_Y. With none, F_Y trains independently.
     graph.MAX_ROUNDS = 20
     graph.MAX_FUNCTION_ROUNDS = 20
+    return node
+
+
+def _refiner() -> CN:
+    node = CN()
+    # A Hugging Face name or a folder, in place of the refiner's own weights.
+    node.WEIGHTS = ""
+    # A mask decoder from tools/train_refiner.py. "auto" is the one that ships for the refiner's
+    # own weights, if there is one. "" is the published decoder.
+    node.DECODER = "auto"
+    # The side of the square that SAM 2 reads, in pixels. 0 means 672 for "sam2", and else 1024.
+    node.SIZE = 0
+    # A detection to which the model gives a lower score is dropped, and costs no time.
+    node.MIN_SCORE = 0.01
+    # What turns scores into probabilities. `ev-detectron tune` writes it.
+    node.CALIBRATION = CN(new_allowed=True)
+    # Keep the model's scores, even if there is a calibration.
+    node.RAW_SCORES = False
     return node
 
 

@@ -196,7 +196,7 @@ def _contrast(parser: Parser) -> None:
 
 
 def _tune(parser: Parser) -> None:
-    """Choose conditioning settings on a tuning split, and write them as a config."""
+    """Choose conditioning settings and calibrate scores on labelled images, and write a config."""
     add_config_arguments(parser)
     add_method_argument(parser)
     add_oracle_argument(parser)
@@ -208,6 +208,11 @@ def _tune(parser: Parser) -> None:
         default=[],
         metavar=("KEY", "VALUE"),
         help="one axis of a grid, which replaces the default search",
+    )
+    parser.add_argument(
+        "--calibrate-only",
+        action="store_true",
+        help="keep the settings, and only calibrate the scores of a detector with a refiner",
     )
     parser.add_argument(
         "--wrong-tags",
@@ -291,6 +296,12 @@ def add_config_arguments(
         "--model",
         metavar="NAME",
         help=f"{', '.join(READY_MODELS)}, or a name in Detectron2's model zoo",
+    )
+    parser.add_argument(
+        "--masks",
+        metavar="NAME",
+        help="where a detector's masks come from: model, sam2, sam2-small, sam2-base-plus, "
+        "sam2-large or sam (default: sam2 for detr-coco, and else model)",
     )
     parser.add_argument(
         "--import",

@@ -8,7 +8,7 @@ EXPERIMENTS = paper-captions paper-voc paper-voc-multi-scale paper-nyu paper-res
 	paper-coco-tags
 RESULTS = $(addprefix tags-,detr-coco mrcnn-coco deeplab-voc deeplab-nyu sat-coco)
 
-.PHONY: caption-detr-coco caption-mrcnn-coco paper results $(EXPERIMENTS) $(RESULTS)
+.PHONY: masks-detr-coco masks-mrcnn-coco caption-detr-coco caption-mrcnn-coco paper results $(EXPERIMENTS) $(RESULTS)
 
 results: $(RESULTS)
 
@@ -59,7 +59,7 @@ BELIEF_STEPS = --variant "belief steps" EVIDENCE.METHOD weights+prune $W.LOSS be
 TAGS = --methods posterior --oracle-tags --wrong-tags 3 --opts EVIDENCE.TEST.NUM_CAPTIONS 0 $(UNTUNED)
 
 tags-detr-coco tags-mrcnn-coco: env
-	$(COMPARE) --model $(@:tags-%=%) $(TAGS) --single-tags --each-kind
+	$(COMPARE) --model $(@:tags-%=%) --masks model $(TAGS) --single-tags --each-kind
 
 tags-deeplab-voc tags-deeplab-nyu: env
 	$(COMPARE) --model $(@:tags-%=%) $(TAGS) $(BELIEF_STEPS)
@@ -69,4 +69,14 @@ tags-sat-coco: env
 
 # The caption rows alone, which is faster.
 caption-detr-coco caption-mrcnn-coco: env
-	$(COMPARE) --model $(@:caption-%=%) --methods posterior
+	$(COMPARE) --model $(@:caption-%=%) --masks model --methods posterior
+
+# docs/masks.md
+MASKS = --masks sam2 --methods posterior --oracle-tags --timed-images 0 \
+	--opts EVIDENCE.TEST.NUM_CAPTIONS 0 EVIDENCE.TEST.BOUNDARIES True
+
+masks-detr-coco: env
+	$(COMPARE) --model detr-coco $(MASKS) --each-kind
+
+masks-mrcnn-coco: env
+	$(COMPARE) --model mrcnn-coco $(MASKS)

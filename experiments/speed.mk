@@ -4,9 +4,9 @@ READY_WITH_TAGS = detr-coco mrcnn-coco deeplab-voc deeplab-nyu sat-coco
 SMALL = INPUT.MIN_SIZE_TEST 96 MODEL.RPN.POST_NMS_TOPK_TEST 30 TEST.DETECTIONS_PER_IMAGE 10
 PRECISION ?= bfloat16
 
-.PHONY: speed speed-full-size speed-ready speed-training speed-scaling precision
+.PHONY: speed speed-full-size speed-ready speed-masks speed-training speed-scaling precision
 
-speed: speed-full-size speed-ready speed-training speed-scaling
+speed: speed-full-size speed-ready speed-masks speed-training speed-scaling
 
 speed-full-size: env
 	$(BENCHMARK) inference --config-file configs/benchmark/mrcnn_R50_FPN.yaml --random-weights --images 5
@@ -18,7 +18,10 @@ speed-ready: $(READY_WITH_TAGS:%=speed-%) env
 	$(BENCHMARK) inference --model dense-nyu
 
 $(READY_WITH_TAGS:%=speed-%): speed-%: env
-	$(BENCHMARK) inference --model $* --oracle-tags
+	$(BENCHMARK) inference --model $* --masks model --oracle-tags
+
+speed-masks: env
+	$(BENCHMARK) inference --model detr-coco --oracle-tags --only posterior,default --opts $(OPTS) EVIDENCE.MASKS sam2
 
 speed-training: env
 	$(BENCHMARK) training --config-file configs/cpu/dense_nyu_consistent.yaml
@@ -26,12 +29,12 @@ speed-training: env
 speed-scaling: env
 	$(BENCHMARK) scaling --model mrcnn-coco --no-pictures --images 450,4500,10000 --opts $(SMALL) $(OPTS)
 	$(BENCHMARK) scaling --model mrcnn-coco --images 150,750 --opts $(SMALL) $(OPTS)
-	$(BENCHMARK) scaling --model detr-coco --images 20,100 $(OPTS)
+	$(BENCHMARK) scaling --model detr-coco --masks model --images 20,100 $(OPTS)
 
 precision: $(READY_WITH_TAGS:%=precision-%) precision-dense-nyu
 
 $(READY_WITH_TAGS:%=precision-%): precision-%: env
-	$(EV) compare --model $* --oracle-tags --methods $(if $(filter sat-coco,$*),weights,posterior) \
+	$(EV) compare --model $* --masks model --oracle-tags --methods $(if $(filter sat-coco,$*),weights,posterior) \
 		--timed-images 0 --output output/$@-$(PRECISION) --opts EVIDENCE.PRECISION $(PRECISION) $(OPTS)
 
 precision-dense-nyu: env

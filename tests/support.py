@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import torch
 import yaml
 from PIL import Image
 
-from ev_detectron import EvidencePredictor, load_config
+from ev_detectron import REFINER_REGISTRY, EvidencePredictor, MaskRefiner, Segment, load_config
 from ev_detectron_cli import main
 
 REPO = Path(__file__).parent.parent
@@ -130,6 +131,31 @@ class TinyModel:
         except SystemExit as stop:
             return stop.code
         return None
+
+
+@REFINER_REGISTRY.register()
+class BrightRefiner(MaskRefiner):
+    """Segments the rectangles by their brightness, and counts its calls."""
+
+    name, calls = "bright", Counter()
+
+    def __init__(self, options):
+        super().__init__()
+
+    def encode(self, photo):
+        self.calls["images"] += 1
+        return [photo.float()]
+
+    def segment(self, features, boxes):
+        self.calls["boxes"] += len(boxes)
+        (photo,) = features
+        size, segments = torch.tensor(photo.shape[:0:-1]).repeat(2), []
+        for left, top, right, bottom in (boxes * size).long().tolist():
+            inside = photo[:, top : bottom + 1, left : right + 1] > 200
+            filled = inside.float().mean(dim=(1, 2)).nan_to_num()
+            logits = (photo[filled.argmax()] - 145) / 20
+            segments.append(Segment(logits, (0, 0, 1, 1), filled.max().item()))
+        return segments
 
 
 def run_python(*arguments, cwd=REPO, **environment):

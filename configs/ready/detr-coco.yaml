@@ -9,6 +9,7 @@ EVIDENCE:
   PRECISION: auto
   TRAIN:
     DETR_DETECTOR: True
+  MASKS: auto
   METHOD: posterior
   POSTERIOR:
     PRESENT: 0.98

@@ -32,8 +32,9 @@ def config_from(args: argparse.Namespace) -> CfgNode:
         if fnmatchcase(name, "add_*_config") and function is not add_evidence_config
     ]
     method = ["EVIDENCE.METHOD", args.method] if args.method else []
+    masks = ["EVIDENCE.MASKS", args.masks] if args.masks else []
     model = None if args.config_file else args.model or args.default_model
-    opts = [*args.opts, *args.bare_opts, *method]
+    opts = [*args.opts, *args.bare_opts, *method, *masks]
     cfg = load_config(args.config_file, opts, model=model, add_keys=add_keys)
     register_config_datasets(cfg)
     return cfg

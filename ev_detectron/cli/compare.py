@@ -56,6 +56,7 @@ def _run_process(cfg: CfgNode, args: argparse.Namespace) -> None:
             resamples=args.resamples,
             timed_images=args.timed_images,
             single_tags=study.single_tags,
+            queue=study.queue,
         )
         if comm.is_main_process():
             oracle = f"_oracle_{data.oracle}" if data.oracle else ""
@@ -80,6 +81,9 @@ def _plan(
     study.add_control()
     if args.each_kind:
         study.add_evidence_kinds()
+    if model.refinement:
+        study.add_own_masks()
+        study.add_review_queue()
     if args.single_tags:
         study.add_single_tags()
     for count in args.wrong_tags:

@@ -24,7 +24,8 @@ def _rank(cfg: CfgNode, args: argparse.Namespace) -> str | None:
 
     def describe(plan: Plan, export: Export) -> None:
         # Results that are only exported may be another model's.
-        scale = "" if args.export_only else f" 0 is the mean on {project.calibration.dataset}."
+        dataset = "" if args.export_only else project.calibration.dataset
+        scale = f" 0 is the mean on {dataset}." if dataset else ""
         print(f"Wrote {args.output / TABLE}.{scale} The least trusted:")
         for name in export.images[:_IMAGES_PRINTED]:
             print(f"  {project.energy(name):+.2f}  {name}")

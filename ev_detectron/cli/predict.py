@@ -11,7 +11,7 @@ from ..evidence import Evidence
 from ..evidence.readers.rows import split_counts, split_tags
 from ..evidence.text.words import fold
 from ..labelling import Export, LabellingProject, Plan
-from ..labelling.exports import PREDICTIONS
+from ..labelling.exports.exporter import PREDICTIONS
 from ..review.report import REPORT
 from .projects import label_and_export, run_in_processes
 
@@ -51,21 +51,24 @@ def _predict(cfg: CfgNode, args: argparse.Namespace) -> str | None:
         ),
         exhaustive=args.exhaustive,
         pictures=not args.no_pictures,
+        picture_score=args.min_score,
         drop_missing=args.drop_missing,
     )
     options = {"min_score": args.min_score, "polygons": args.polygons, "yolo": args.yolo}
     if not args.export_only:
         project.check_export(**options)
     export = partial(project.export, **options)
-    return label_and_export(project, args, export, partial(_describe, project))
+    return label_and_export(project, args, export, partial(_describe, project, args.min_score))
 
 
-def _describe(project: LabellingProject, plan: Plan, export: Export) -> None:
+def _describe(
+    project: LabellingProject, min_score: float | None, plan: Plan, export: Export
+) -> None:
     model = project.predictor.model
     unchanged = task_of(model).presenter(model.classes, model.domains).unchanged
     described = plan.done if len(plan.done) <= _MOST_IMAGES_DESCRIBED else set()
     for name in (name for name in export.images if name in described):
-        result = project.export_image(name)
+        result = project.export_image(name, min_score=min_score)
         if result["image"]["conditioning"] == "conditioned":
             readings = map(_in_words, filter(_was_interpreted, result["image"]["readings"]))
             changes = [change["text"] for change in result["review"]["changes"]]

@@ -11,13 +11,15 @@ from ..errors import InputError
 from ..evaluation import EvaluationSet
 from ..inference import launch
 from ..loading import load_model
+from ..loading.config_files import overridden
+from ..tuning.calibration import fit_calibration
 from ..tuning.searches import search_default
 from ..tuning.tuner import Tuner, check_disjoint
 from .common import config_from
 
 
 def run(args: argparse.Namespace) -> None:
-    """Choose settings on the tuning split, and write `tuned.yaml`."""
+    """Choose settings and calibrate scores on the tuning split, and write `tuned.yaml`."""
     cfg = config_from(args)
     if not (args.dataset or cfg.EVIDENCE.TUNE_DATASET):
         raise InputError("Name a tuning split with --dataset or EVIDENCE.TUNE_DATASET.")
@@ -29,7 +31,11 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _run_process(cfg: CfgNode, args: argparse.Namespace) -> None:
-    model = load_model(cfg)
+    model = load_model(overridden(cfg, {"EVIDENCE.REFINER.RAW_SCORES": True}))
+    # Methods act on the detector's own scores, and the calibration then follows them.
+    refinement, model.refinement = model.refinement, None
+    if args.calibrate_only and (args.search or not refinement):
+        raise InputError("--calibrate-only needs a refiner, such as --masks sam2, and no --search.")
     # The flag is for this run, and stays out of the config that is written.
     data_cfg = cfg.clone()
     data_cfg.EVIDENCE.TEST.ORACLE_TAGS |= args.oracle_tags
@@ -46,16 +52,26 @@ def _run_process(cfg: CfgNode, args: argparse.Namespace) -> None:
     folder.mkdir(parents=True, exist_ok=True)
 
     tuner = Tuner(cfg, model, scoring, measure, args.wrong_tags)
+    # With a refiner, labels alone are enough to tune on.
+    conditioned = tuner.conditioned()
+    has_use = any(conditioned.check(record["evidence"]) for record in data.records)
+    searches = bool(args.search or not refinement or (has_use and not args.calibrate_only))
     if args.search:
         tuner.choose(Tuner.grid({key: values for key, *values in args.search}), or_keep=False)
-    else:
+    elif searches:
         search_default(tuner)
-    plain_score, score = tuner.plain_and_tuned()
+    summary = []
+    if searches:
+        plain, tuned = tuner.plain_and_tuned()
+        summary.append(f"{measure} on {data.description}: {tuned:.2f} tuned, {plain:.2f} plain.")
+        if tuned <= plain:
+            summary.append("No setting beat plain inference on this split.")
+    if refinement:
+        model.refinement = refinement
+        tuner.calibration = fit_calibration(tuner.config(), model, data)
+        summary.append(f"Scores are calibrated for the masks of {refinement.name} on {data.name}.")
     if comm.is_main_process():
-        summary = f"{measure} on {data.description}: {score:.2f} tuned, {plain_score:.2f} plain."
-        _report(tuner, summary, folder / "tuned.yaml")
-        if score <= plain_score:
-            print("No setting beat plain inference on this split.")
+        _report(tuner, " ".join(summary), folder / "tuned.yaml")
 
 
 def _report(tuner: Tuner, summary: str, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""How little a model believes an image's evidence: the order of the review queue."""
+"""How little a model believes an image's evidence, and the order of the review queue."""
 
 import math
 from collections.abc import Mapping
@@ -75,6 +75,17 @@ def doubt(
     names = model.classes.names
     disputed = [i for i in present if believed[i] < 0.5] + [i for i in absent if believed[i] > 0.5]
     return Doubt(score, [Dispute(names[i], i in present, believed[i]) for i in disputed])
+
+
+def priority(expected_errors: float | None, alarm: float = 0.0) -> float:
+    """How much an image needs a look. The review queue starts with the highest.
+
+    Args:
+        expected_errors: the expected number of wrong and missed objects, if the task has objects.
+        alarm: its doubt or energy, which is about 0 where nothing is amiss. Above 0, it counts as
+            the log of a factor on the errors.
+    """
+    return alarm if expected_errors is None else math.log1p(expected_errors) + max(alarm, 0)
 
 
 def _by_column(cfg: CfgNode, beliefs: BeliefSet, plain: Activations) -> Tensor:

@@ -15,6 +15,7 @@ from ..evidence import Evidence, ResolvedEvidence
 from ..evidence.evidence import FIELD_NAMES
 from ..modeling import EvidenceModel
 from ..modeling.adapters import OpaqueModel
+from ..modeling.protocol import EARLY_OUTPUTS
 from ..runtime import Activations, Graph
 from ..runtime.backends import BACKENDS
 from ..runtime.backends.arithmetic import has_bfloat16
@@ -130,6 +131,7 @@ class ConditionedModel(nn.Module):
         # Further views have a z of their own, on the way to their beliefs.
         beliefs = (b.name for b in model.belief_sets if b.augmented or not model.latent_features)
         needed = graph.upstream([*model.latent_features, *beliefs] or ["outputs"])
+        needed |= {"refiner_image"} & graph.stages.keys()
         adapted = [name for method in self._methods for name in method.parameter_names]
         with self.inference():
             plain.compute(needed - graph.downstream(parameters=adapted))
@@ -169,6 +171,8 @@ class ConditionedModel(nn.Module):
         """
         self.check_encoded(plain)
         read = Activations.take if output == "outputs" else self.model.read_output
+        if self.model.refinement and output in EARLY_OUTPUTS["instances"]:
+            output = "refined"
         return self._predict(plain, evidence, lambda values: read(values, output))
 
     def check_encoded(self, plain: Activations) -> None:

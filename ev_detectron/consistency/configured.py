@@ -101,8 +101,8 @@ def checked_energy_paths(cfg: CfgNode, model: EvidenceModel) -> list[Path]:
     if not (paths := energy_paths(cfg)):
         raise InputError(
             "The energy compares two outputs of a model, and CONSISTENCY.ENERGY.PATHS names none. "
-            "dense-nyu has them. To give a Mask R-CNN or DeepLab a second output, train as in "
-            "ev://configs/cpu/mrcnn_energy.yaml or deeplab_nyu_energy.yaml."
+            "dense-nyu has them. For a detector, add `--masks sam2`. To give a DeepLab a second "
+            "output, train as in ev://configs/cpu/deeplab_nyu_energy.yaml."
         )
     _require_predictions(model, "ENERGY.PATHS", ((path[0], path[-1]) for path in paths))
     return paths

@@ -13,6 +13,7 @@ from detectron2.data import DatasetMapper, detection_utils
 from detectron2.data import transforms as T
 from PIL import Image
 
+from ..config import READY_WEIGHTS, masks_source
 from ..errors import InputError
 from ..evidence import ClassNames, Evidence
 from .domain_labels import DomainLabels, TrackedInput
@@ -20,6 +21,9 @@ from .files.coco import Record
 from .files.images import read_image
 from .files.label_files import labels_of
 from .record_evidence import with_gathered_evidence
+
+# The longer side of the photo that a mask refiner takes its close-ups from.
+_REFINER_SIDE = 2048
 
 
 def _read(record: Record, image_format: str) -> np.ndarray:
@@ -32,14 +36,25 @@ def _tensor(image: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(image.transpose(2, 0, 1).copy())
 
 
+def refiner_photo(image: Image.Image) -> torch.Tensor:
+    """An RGB image as (3, h, w) bytes, shrunk if it is larger than a refiner can use."""
+    scale = min(_REFINER_SIDE / max(image.size), 1)
+    width, height = (max(round(side * scale), 1) for side in image.size)
+    return _tensor(np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)))
+
+
 class TestMapper:
-    """Passes on the image, its identity and its evidence. No ground truth reaches the model."""
+    """Passes on the image, its identity and its evidence. No ground truth reaches the model.
+
+    For a mask refiner it adds the `refiner_photo`, which may be sharper than the model's "image".
+    """
 
     __test__ = False
 
     def __init__(self, cfg: CfgNode) -> None:
         self.image_format = cfg.INPUT.FORMAT
         self._resize = detection_utils.build_augmentation(cfg, is_train=False)[0]
+        self._refines = masks_source(cfg, cfg.MODEL.WEIGHTS.startswith(READY_WEIGHTS)) != "model"
 
     def __call__(self, record: Record) -> dict[str, Any]:
         return {
@@ -53,7 +68,13 @@ class TestMapper:
         """Resize an (H, W, C) array in `image_format` to an input whose "image" is (C, h, w)."""
         height, width = image.shape[:2]
         resized = self._resizing(height, width).apply_image(image)
-        return {"image": _tensor(resized), "height": height, "width": width}
+        inputs = {"image": _tensor(resized), "height": height, "width": width}
+        if self._refines:
+            rgb = detection_utils.convert_image_to_rgb(image, self.image_format)
+            inputs["refiner_photo"] = refiner_photo(
+                Image.fromarray(rgb.astype(np.uint8, copy=False))
+            )
+        return inputs
 
     def from_pillow(self, image: Image.Image) -> dict[str, Any]:
         """As `from_array` for an RGB Pillow image, which is resized first to save memory."""
@@ -61,7 +82,8 @@ class TestMapper:
         if isinstance(resize, T.ResizeTransform):
             small = image.resize((resize.new_w, resize.new_h), resize.interp)
         pixels = detection_utils.convert_PIL_to_numpy(small, self.image_format)
-        return {"image": _tensor(pixels), "height": image.height, "width": image.width}
+        inputs = {"image": _tensor(pixels), "height": image.height, "width": image.width}
+        return {**inputs, "refiner_photo": refiner_photo(image)} if self._refines else inputs
 
     def _resizing(self, height: int, width: int) -> T.Transform:
         resize = self._resize.get_transform(np.empty((height, width, 0)))

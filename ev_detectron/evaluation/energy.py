@@ -9,7 +9,9 @@ from ..outputs.base import Result
 from .metrics.base import MeanScores, Measure, Scores
 
 
-class _Correlation(Scores):
+class Correlation(Scores):
+    """Of the images' energies with their errors, where those are known."""
+
     def __init__(self, energies: np.ndarray, errors: np.ndarray) -> None:
         self._known = np.isfinite(errors)
         self._pairs = np.stack([energies, errors])[:, self._known]
@@ -43,6 +45,6 @@ def energy_scores(
         found[Measure("energy", "mean", "energy", "")] = MeanScores(energies)
         ending = (measure for measure in scores if measure.task == energy.paths[0][-1])
         if measure := next(ending, None) or next(iter(scores), None):
-            correlation = _Correlation(energies, scores[measure].errors())
+            correlation = Correlation(energies, scores[measure].errors())
             found[Measure("energy", "Pearson", "energy", "")] = correlation
     return found

@@ -1,7 +1,7 @@
 """Running several conditioning settings over a data set. Those of one model share its trunk."""
 
 import time
-from collections import Counter, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,6 +13,7 @@ from detectron2.utils import comm
 from tqdm import tqdm
 
 from ..conditioning import ConditionedModel
+from ..conditioning.doubt import doubt
 from ..errors import InputError
 from ..evidence import Evidence
 from ..runtime import Activations
@@ -30,6 +31,7 @@ class Trial:
         as_tags: for counts, the study that gives the same classes as tags.
         sweep: for one point of a sweep, the setting's key and value.
         output: a value of the graph to take in place of that of the whole run.
+        doubts: if it is a dict, it gets the doubt in each image's evidence, by image id.
         seconds: times of whole predictions, which shared nothing with other trials.
     """
 
@@ -41,6 +43,7 @@ class Trial:
     as_tags: str = ""
     sweep: tuple[str, float] | None = None
     output: str = ""
+    doubts: dict[Any, float] | None = None
     results: list[dict[str, Any]] = field(default_factory=list)
     statuses: Counter[str] = field(default_factory=Counter)
     seconds: list[float] = field(default_factory=list)
@@ -89,6 +92,8 @@ def run_trials(
     for sharing in by_model.values():
         _run_one_model(sharing, scoring, output, timed_images, encodings or Encodings())
     for trial in trials:
+        if trial.doubts is not None:
+            trial.doubts = dict(ChainMap(*comm.all_gather(trial.doubts)))
         shards = comm.all_gather((trial.results, trial.statuses))
         trial.results = [result for results, _ in shards for result in results]
         trial.statuses = sum((statuses for _, statuses in shards), Counter())
@@ -115,8 +120,17 @@ def _run_one_model(
                         plain_results[value] = scoring.collect(predicted, inputs)
                     trial.results += plain_results[value]
                 trial.statuses[predicted["conditioning"]] += 1
+                if trial.doubts is not None:
+                    trial.doubts[inputs["image_id"]] = _doubt(trial, shared, evidence)
                 if len(trial.seconds) < timed_images and not trial.study:
                     trial.seconds.append(_time(trial.conditioned, {**inputs, "evidence": evidence}))
+
+
+def _doubt(trial: Trial, plain: Activations, evidence: Evidence) -> float:
+    conditioned = trial.conditioned
+    with conditioned.inference():
+        found = doubt(trial.cfg, conditioned.model, plain, conditioned.resolve(evidence).claims)
+    return found.score if found else 0.0
 
 
 def _time(conditioned: ConditionedModel, inputs: dict[str, Any]) -> float:

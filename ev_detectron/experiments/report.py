@@ -11,7 +11,7 @@ from tabulate import tabulate
 
 from ..conditioning.regions import CONFIDENT_SCORE
 from ..evaluation.json_files import write_json
-from ..evaluation.metrics.instance_scores import PRECISION_RECALL_SCORE
+from ..evaluation.metrics.instance_scores import CALIBRATED_FROM, PRECISION_RECALL_SCORE
 from ..evaluation.single_tags import SURE_SCORE
 from ..outputs.pages import render
 from .compare import BASELINES
@@ -77,6 +77,10 @@ def _tables(comparison: dict[str, Any]) -> dict[str, list[Line]]:
     tables["Studies"] = _gains_table([row for row in rows if row["study"]], measures, timed=False)
     if figures := comparison["single_tags"]:
         tables["Single tags"] = _single_tags_table(figures)
+    tables["Review queue"] = [
+        {"figure": name, "value": "{:.3f} [{:.3f}, {:.3f}]".format(*values)}
+        for name, values in (comparison["review_queue"] or {}).items()
+    ]
     return {title: lines for title, lines in tables.items() if lines}
 
 
@@ -91,7 +95,7 @@ def _notes(comparison: dict[str, Any]) -> str:
             f"Precision, recall and F1 are at IoU 0.5, of scores over {CONFIDENT_SCORE} (in the "
             f"details, from {PRECISION_RECALL_SCORE}). Overcounted is how often an image has more "
             "such detections of a class than both the truth and plain inference. AP50 is AP at "
-            "IoU 0.5."
+            f"IoU 0.5. ECE is the expected calibration error of scores over {CALIBRATED_FROM}."
         )
     if timed := comparison["timed_images"]:
         notes.append(f"Times are medians over up to {timed} images on {comparison['device']}.")
@@ -112,6 +116,7 @@ def _gains_table(rows: list[Row], measures: dict[str, Any], *, timed: bool) -> l
         if confident := row.get("confident"):
             line |= {name: _figure_text(confident[name]) for name in ("precision", "recall", "F1")}
             line["F1 over none"] = _gain_text(confident["gain_over_none"], "F1")
+            line["ECE"] = _figure_text(confident["ECE"])
             line["overcounted"] = confident["overcounted"]
         if timed:
             line["s/image"] = f"{row['seconds_per_image']:.2f}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,14 @@ from ..conditioning import ConditionedModel
 from ..conditioning.method import resolve_method
 from ..errors import InputError
 from ..evaluation import EvaluationSet, Trial, check_classes
+from ..evaluation.evidence_kinds import evidence_kinds
 from ..evaluation.false_evidence import swapped_evidence, with_missing_tags, with_wrong_tags
 from ..evaluation.single_tags import SingleTags
 from ..evidence import Evidence
 from ..loading import load_config, load_model
 from ..loading.config_files import with_conditioning_settings
 from ..modeling import EvidenceModel
-from .compare import BASELINES
-from .evidence_kinds import evidence_kinds
+from .compare import BASELINES, UNREFINED
 
 # A row's name, and the config and model behind it.
 Baseline = tuple[str, CfgNode, EvidenceModel]
@@ -42,6 +43,7 @@ class Study:
         stand_ins = {} if model.belief_sets else {"prune": "none"}
         self.trials = [self._trial(n, {"EVIDENCE.METHOD": stand_ins.get(n, n)}) for n in names]
         self.single_tags: SingleTags | None = None
+        self.queue: dict[str, tuple[Trial, Trial]] | None = None
         self._methods = list(self.trials)
 
     def add_variant(self, name: str, settings: Mapping[str, Any]) -> None:
@@ -83,6 +85,22 @@ class Study:
             for method in (row for row in self._methods if row.name in ("prune", self._subject)):
                 trial = Trial(method.name, method.cfg, method.conditioned, kind.evidence, kind.name)
                 self._add(replace(trial, as_tags=kind.as_tags))
+
+    def add_own_masks(self) -> None:
+        """For a model with a refiner, a row for plain inference without it."""
+        plain = self.trials[0]
+        self._add(Trial("plain", plain.cfg, plain.conditioned, study=UNREFINED, output="unrefined"))
+
+    def add_review_queue(self) -> None:
+        """Score the queue, with the rows of `add_own_masks` and `add_evidence_kinds`."""
+        rows = {trial.study: trial for trial in self.trials if trial.name == self._subject}
+        self.queue = {}
+        if "one caption" in rows:
+            self.queue["caption"] = rows["one caption"], rows["another image's caption"]
+        if control := next((t for t in self.trials if t.name.startswith("control:")), None):
+            self.queue["evidence"] = rows[""], control
+        for trial in chain.from_iterable(self.queue.values()):
+            trial.doubts = {}
 
     def add_single_tags(self) -> None:
         """Count what one true or false tag does to the subject's detections."""

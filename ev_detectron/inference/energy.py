@@ -28,6 +28,11 @@ class WithEnergy(nn.Module):
             for inputs, plain in self.conditioned.encode_all(batched_inputs)
         ]
 
+    @property
+    def calibration(self) -> Calibration:
+        """The energy's scale. Raises `InputError` if the weights hold none."""
+        return self.energy.require_calibration()
+
     def of(self, plain: Activations) -> dict[str, Any]:
         """The energy's keys for one encoded image."""
         model = self.conditioned.model

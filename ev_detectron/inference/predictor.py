@@ -18,6 +18,7 @@ from ..evidence import Evidence
 from ..loading.config_files import load_config
 from ..loading.models import load_model
 from ..runtime import Activations
+from .agreement import AgreementEnergy
 from .energy import WithEnergy
 
 
@@ -43,10 +44,21 @@ class EvidencePredictor:
 
     @classmethod
     def from_model(
-        cls, name: str, *, method: str | None = None, opts: Sequence[Any] = ()
+        cls,
+        name: str,
+        *,
+        method: str | None = None,
+        masks: str | None = None,
+        opts: Sequence[Any] = (),
     ) -> "EvidencePredictor":
-        """A ready or model-zoo model, with its default method unless `method` names another."""
+        """A ready or model-zoo model.
+
+        Args:
+            method: in place of its default.
+            masks: for a detector, "model" for its own masks, or a refiner such as "sam2".
+        """
         chosen = ["EVIDENCE.METHOD", method] if method else []
+        chosen += ["EVIDENCE.MASKS", masks] if masks else []
         return cls(load_config(model=name, opts=[*opts, *chosen]))
 
     @property
@@ -107,20 +119,22 @@ class EvidencePredictor:
             return doubt(self.cfg, self.model, encoded, claims)
 
     @cached_property
-    def _with_energy(self) -> WithEnergy:
+    def _with_energy(self) -> WithEnergy | AgreementEnergy:
+        if self.model.refinement:
+            return AgreementEnergy(self.conditioned)
         return WithEnergy(self.conditioned, build_energy(self.cfg, self.model))
 
     @property
     def calibration(self) -> Calibration:
         """The energy's mu and sigma. Raises `InputError` for a model that has no energy."""
-        return self._with_energy.energy.require_calibration()
+        return self._with_energy.calibration
 
     def energy(self, image: np.ndarray | Activations) -> dict[str, Any]:
-        """How far the plain outputs contradict each other.
+        """How far the plain outputs contradict each other, or the detector its refiner.
 
         Returns:
             "energy", in standard deviations above the calibration's mean; "energy_map", a coarse
             map of the whole image with that mean; and each path's raw "inconsistency".
         """
-        self._with_energy.energy.require_calibration()
+        _ = self.calibration  # Raises for a model without one.
         return self._with_energy.of(self._activations(image))

@@ -3,7 +3,7 @@
 Messages put the Python name of an option in backticks. The commands replace it with their flag.
 """
 
-from .exports import Export
+from .exports.exporter import Export
 from .plan import Plan
 from .project import LabellingProject
 

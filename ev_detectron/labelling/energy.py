@@ -19,7 +19,7 @@ from ..outputs.pictures import draw_panels
 from ..runtime import Activations
 from .base import Project
 from .collection import Job
-from .exports import Export
+from .exports.exporter import Export
 from .map_folder import is_own_map, map_files, save_map
 from .photos import Photo
 from .store import SETUP, SUMMARY, Store, file_digest

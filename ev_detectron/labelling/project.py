@@ -16,7 +16,8 @@ from ..loading.models import classes_before_loading
 from ..runtime import Activations
 from .base import PathLike, Project, as_list
 from .collection import SET_EVIDENCE, Collection, Job
-from .exports import PAGES, Export, Exporter, ExportOptions, exported_annotations
+from .exports.exporter import PAGES, Export, Exporter, ExportOptions, exported_annotations
+from .exports.pictures import presenter_at, redraw, review_at, shows_other_labels
 from .labeller import PICTURES, Labeller
 from .migration.records import cards_of, released_setup
 from .photos import Photo
@@ -49,6 +50,7 @@ class LabellingProject(Project):
         for_all: Evidence | Mapping[str, Any] | None = None,
         exhaustive: bool = False,
         pictures: bool = True,
+        picture_score: float | None = None,
         drop_missing: bool = False,
     ) -> None:
         """Find the images, load the model, and read and check the evidence. Writes nothing.
@@ -62,10 +64,12 @@ class LabellingProject(Project):
             for_all: evidence that is added to every image's.
             exhaustive: an image that has tags holds no other class.
             pictures: draw each image before and after.
+            picture_score: the `min_score` that you will export at, which spares a second drawing.
             drop_missing: let `export` delete the results of images that are not among `inputs`.
         """
         paths = [Path(path) for path in as_list(inputs)]
         super().__init__(paths, Store(Path(output)), pictures=pictures, drop_missing=drop_missing)
+        self._picture_score = picture_score
         if isinstance(evidence, Evidence | Mapping):
             raise InputError(
                 "`evidence` takes files. Give an Evidence to `set_evidence()` for one image, or as "
@@ -111,7 +115,8 @@ class LabellingProject(Project):
         It predicts nothing. In `yolo/`, only the files of images that have changed are written.
 
         Args:
-            min_score: from 0 to 1. Weaker annotations are left out.
+            min_score: from 0 to 1. Weaker annotations are left out, of the report and the pictures
+                too. Without it, those two show the objects from 0.7 up.
             polygons: write masks as polygons, and not as RLE.
             yolo: add a YOLO data set. One that is there already is always kept in step.
         """
@@ -141,6 +146,8 @@ class LabellingProject(Project):
         (options := ExportOptions(min_score, polygons)).check(self._setup)
         if not (result := self._results.content(image)) or "annotations" not in result:
             raise InputError(f"{self.output} holds no result for '{self._job(image).image.name}'.")
+        setup = self._stored_setup(self._results) or self._setup
+        result["review"] = review_at(presenter_at(setup, result, min_score), result)
         result["annotations"] = exported_annotations(result["annotations"], options)
         for annotation in result["annotations"]:
             del annotation["image_id"]
@@ -158,18 +165,36 @@ class LabellingProject(Project):
             )
         exporter = Exporter(self._store, setup, list(records), options)
         export = exporter.draft(records, map(self._results.content, records))
+        outdated: dict[str, str] = {}
         for file, render in PAGES.items():
+            reviews = self._reviews(records, setup, options.min_score, outdated)
             failed = export.failed | self._failed
-            page = render(self._reviews(records), self._collection, failed, setup.method)
+            page = render(reviews, self._collection, failed, setup.method, options.min_score)
             self._store.scratch_file(SUMMARY, file).write_bytes(page)
         files = [*PAGES, *exporter.drafted]
         self._commit_summary(files, exporter.summary, kept=exporter.kept, drops=dropped)
+        if outdated:
+            name, reason = next(iter(outdated.items()))
+            export.notes.append(
+                f"The report leaves out {len(outdated)} picture(s) that could not be drawn again "
+                f"at this `min_score`, such as that of {name}. {reason}"
+            )
         if setup.digest != self._setup.digest:
             export.notes.append(f"These are the results of {setup}.")
         return export
 
-    def _reviews(self, records: Mapping[str, Record]) -> Iterator[dict[str, Any]]:
-        """Each image's result, with a "review" that is complete and names no missing picture."""
+    def _reviews(
+        self,
+        records: Mapping[str, Record],
+        setup: Setup,
+        min_score: float | None,
+        outdated: dict[str, str],
+    ) -> Iterator[dict[str, Any]]:
+        """Each image's result, with a complete "review" and a picture at `min_score`, or none.
+
+        Args:
+            outdated: gets the name of each picture that cannot be drawn again, and the reason.
+        """
         # Release 0.1.0 kept the evidence's words only in the report.
         released = any(record["format_version"] == 1 for record in records.values())
         cards = cards_of(self.output) if released else {}
@@ -179,11 +204,19 @@ class LabellingProject(Project):
                 review.setdefault(key, cards.get(name, {}).get(key, []))
             if "picture" in review and not self._results.has(name, review["picture"]):
                 del review["picture"], review["panel"]
-            yield result
+            presenter = presenter_at(setup, result, min_score)
+            if shows_other_labels(presenter, result):
+                try:
+                    redraw(presenter, result, records[name], self._results)
+                except InputError as error:
+                    outdated[name] = str(error)
+                    del review["picture"], review["panel"]
+            yield {**result, "review": review_at(presenter, result)}
 
     @cached_property
     def _labeller(self) -> Labeller:
-        return Labeller(self.predictor, self._store, self._all_names, pictures=self._pictures)
+        options: dict[str, Any] = {"pictures": self._pictures, "picture_score": self._picture_score}
+        return Labeller(self.predictor, self._store, self._all_names, **options)
 
     def _predict(self, job: Job, photo: Photo, encoded: Activations) -> dict[str, Any]:
         return self._labeller.label(job, photo, encoded)

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -13,13 +14,15 @@ from ev_detectron_cli import __version__
 
 from ..config import add_evidence_config
 from ..consistency.configured import CALIBRATION_KEY
+from ..evidence import ClassNames
 from ..inference import EvidencePredictor
 from ..loading import load_config
 from ..loading.config_files import ready_models
 from ..runtime.parameters import device_of
 from .store import digest
 
-METHOD, PRECISION = "EVIDENCE.METHOD", "EVIDENCE.PRECISION"
+METHOD, PRECISION, MASKS = "EVIDENCE.METHOD", "EVIDENCE.PRECISION", "EVIDENCE.MASKS"
+REFINER = "EVIDENCE.REFINER."
 # The config keys that no prediction depends on. The weights and the device count by what they are.
 _WITHOUT_EFFECT = (
     "OUTPUT_DIR",
@@ -49,7 +52,7 @@ class Setup:
         weights: their digest.
         calibration: the digest of the energy's mu and sigma.
         device: "cpu", "cuda" or another kind.
-        settings: the config by dotted keys, with "auto" resolved for the method and precision.
+        settings: the config by dotted keys, with each "auto" resolved.
         chosen: the keys that the user has set apart from the ready model's or the defaults.
         aliases: each of `EVIDENCE.ALIASES`, in words.
     """
@@ -75,6 +78,8 @@ class Setup:
         ready = {f"ev://weights/{name}.safetensors": name for name in ready_models()}
         name = ready.get(cfg.MODEL.WEIGHTS)
         settings = {k: v for k, v in settings_of(cfg).items() if not k.startswith(_NOT_IN_SETUP)}
+        if not model.refinement:
+            settings = {k: v for k, v in settings.items() if not k.startswith(REFINER)}
         usual = settings_of(load_config(model=name)) if name else default_settings()
         chosen = [key for key, value in settings.items() if value != usual.get(key)]
         if PRECISION in chosen and settings[PRECISION] == "auto":
@@ -82,6 +87,7 @@ class Setup:
         calibration = digest(model.provenance.get(CALIBRATION_KEY))
         settings[METHOD] = predictor.conditioned.method
         settings[PRECISION] = predictor.conditioned.precision
+        settings[MASKS] = model.refinement.name if model.refinement else "model"
         return cls(
             version=__version__,
             model=name or digest([weights.hexdigest(), calibration]),
@@ -100,6 +106,11 @@ class Setup:
     def digest(self) -> str:
         """Of all that must be the same for two results to share a folder."""
         return digest({**asdict(self), "model": None, "chosen": None, "aliases": None})
+
+    @cached_property
+    def classes(self) -> ClassNames:
+        """The names and category ids together."""
+        return ClassNames(self.class_names, self.category_ids)
 
     @property
     def method(self) -> str:

@@ -9,7 +9,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import nn
 
-from ..config import without_crop
+from ..config import READY_WEIGHTS, without_crop
 from ..consistency.configured import (
     FUNCTIONS_PREFIX,
     attach_functions,
@@ -26,6 +26,7 @@ from ..modeling.adapters import OpaqueModel, StockModel, StockPanopticFPN
 from ..modeling.protocol import configured_classes
 from ..modeling.stages.views import build_views
 from .checkpoint import EvidenceCheckpointer
+from .refiners import attach_refiner
 from .weight_files import read_header, read_weights, stored_class_names
 
 logger = logging.getLogger(__name__)
@@ -89,7 +90,7 @@ def load_model(cfg: CfgNode, *, resume: bool = False) -> EvidenceModel:
     if not path:
         raise InputError("MODEL.WEIGHTS is empty. Set it to a trained checkpoint.")
     checkpointer.load(path)
-    model.has_ready_weights = path.startswith("ev://weights/")
+    model.has_ready_weights = path.startswith(READY_WEIGHTS)
     load_functions(model, cfg)
     optional = ("evidence_heads.", FUNCTIONS_PREFIX)
     if missing := [key for key in checkpointer.unloaded if not key.startswith(optional)]:
@@ -98,6 +99,7 @@ def load_model(cfg: CfgNode, *, resume: bool = False) -> EvidenceModel:
             f"such as {missing[0]}. Set MODEL.WEIGHTS to a checkpoint trained with this config."
         )
     ensure_class_names(model, cfg)
+    attach_refiner(model, cfg)
     return model
 
 

@@ -12,10 +12,12 @@ from .meta_arch.dense import DenseModel
 from .meta_arch.detr import EvidenceDETR
 from .meta_arch.rcnn import EvidenceRCNN
 from .protocol import BeliefSet, EvidenceModel
+from .refiners import REFINER_REGISTRY, MaskRefiner, Segment
 
 __all__ = [
     "ADAPTER_REGISTRY",
     "EVIDENCE_HEAD_REGISTRY",
+    "REFINER_REGISTRY",
     "Activations",
     "BeliefSet",
     "DINOv2",
@@ -30,7 +32,9 @@ __all__ = [
     "EvidenceModel",
     "EvidenceRCNN",
     "Graph",
+    "MaskRefiner",
     "ReadingEdit",
+    "Segment",
     "Stage",
     "StockModel",
     "adapt",

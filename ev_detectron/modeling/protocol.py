@@ -35,6 +35,7 @@ from ..evidence.class_names import Aliases
 from ..runtime import Activations, Graph, Stage
 from ..runtime.backends import BACKENDS
 from .heads import EvidenceHeads
+from .refiners import Refinement
 from .stages.instances import with_boxes
 from .stages.label_maps import as_class_logits
 from .stages.views import View
@@ -110,10 +111,12 @@ class EvidenceModel(nn.Module):
         classifiers: the layers that give those scores, which `weights` adapts by default.
         latent_features: the values that make up z, the features that `latent` moves.
         early_outputs: those of its task's `EARLY_OUTPUTS` that its stages make.
+        detections_add_only_masks: whether "detections" are "boxes" with masks, and no other field.
         views: the scales and flips over which it averages a label map.
         aliases, background_names: see `ClassNames`. They apply to classes that are set later.
         provenance: how the weights came to be. Checkpoints store it.
         has_ready_weights: whether it has a ready model's weights, which are tested in bfloat16.
+        refinement: the refiner that replaces a detector's masks at inference, if it has one.
     """
 
     task: str = "instances"
@@ -125,11 +128,13 @@ class EvidenceModel(nn.Module):
     classifiers: Sequence[nn.Module] = ()
     latent_features: Sequence[str] = ()
     early_outputs: Sequence[str] = ()
+    detections_add_only_masks = False
     views: Sequence[View] = (View(),)
     aliases: Aliases
     background_names: Sequence[str]
     provenance: dict[str, Any]
     has_ready_weights = False
+    refinement: Refinement | None = None
 
     def init_evidence(
         self,
@@ -187,7 +192,11 @@ class EvidenceModel(nn.Module):
 
     def plain_inputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """What a plain prediction may read of an image's dict."""
-        return {key: inputs[key] for key in ("image", "height", "width") if key in inputs}
+        return {
+            key: inputs[key]
+            for key in ("image", "refiner_photo", "height", "width")
+            if key in inputs
+        }
 
     def stages(self) -> list[Stage]:
         """Inference, from "inputs" to "outputs": Detectron2's lists of dicts, one an image."""
@@ -195,7 +204,8 @@ class EvidenceModel(nn.Module):
 
     def graph(self, precision: str = "exact") -> Graph:
         """The stages, with the back end for `precision`. Raises `InputError` if they are faulty."""
-        graph = Graph(self, self.stages(), BACKENDS[precision](self))
+        backend, stages = BACKENDS[precision](self), self.stages()
+        graph = Graph(self, stages, backend)
         allowed, early = EARLY_OUTPUTS.get(self.task, ()), set(self.early_outputs)
         demands = {
             f"task must be one of {list(EARLY_OUTPUTS)}": self.task in EARLY_OUTPUTS,
@@ -212,7 +222,9 @@ class EvidenceModel(nn.Module):
             graph.require(filter(None, [beliefs.name, beliefs.boxes]), "one of its belief_sets")
         for name, head in self.evidence_heads.named_heads():
             graph.require([head.in_feature], f"its '{name}' head")
-        return graph
+        if not self.refinement:
+            return graph
+        return Graph(self, self.refinement.stages(self, stages), backend)
 
     def read_output(self, values: Activations, name: str) -> list[dict[str, Any]]:
         """The value `name`. An early output that the model lacks is derived from "outputs"."""

@@ -35,16 +35,19 @@ class Presenter:
         changes_output: a cheaper value that is enough for `changes`.
         map_names: the PNGs that `export` gives for each image.
         unchanged: what to say of an image with no change to describe.
-        confident_score: the score over which an annotation is shown. Only objects have weak ones.
+        min_score: the score from which an annotation is shown. Only objects have weak ones.
     """
 
     output = changes_output = "outputs"
     map_names: Sequence[str] = ()
     unchanged: str
-    confident_score = -1.0
+    min_score = 0.0
 
-    def __init__(self, classes: ClassNames, domains: Sequence[str] = ()) -> None:
+    def __init__(
+        self, classes: ClassNames, domains: Sequence[str] = (), *, min_score: float | None = None
+    ) -> None:
         self.classes = classes
+        self.min_score = self.min_score if min_score is None else min_score
 
     def export(
         self, output: dict[str, Any], image: dict[str, Any]
@@ -67,6 +70,12 @@ class Presenter:
         drawn = self.draw(photo, before)
         changed = drawn if after is before else self.draw(photo, after)
         return [("before", drawn), (f"after: {note}", changed)]
+
+    def class_names_in(self, annotations: list[Result]) -> list[str]:
+        """The sorted names of the classes that have an annotation of `min_score` or more."""
+        names = dict(zip(self.classes.category_ids, self.classes.names, strict=True))
+        kept = (found for found in annotations if found.get("score", -1) >= self.min_score)
+        return sorted({names[found["category_id"]] for found in kept})
 
     def color(self, class_index: int) -> tuple[float, float, float]:
         """By class, so that before and after agree. Golden-ratio steps keep the hues apart."""

@@ -1,55 +1,61 @@
 """Detections as COCO result dicts."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pycocotools.mask as mask_util
+import torch
 from detectron2.evaluation.coco_evaluation import instances_to_coco_json
 from detectron2.structures import Instances
+from torch import Tensor
 
 from ..evidence import ClassNames
-from ..modeling.stages.instances import copy_instances, rescale
-
-# A hundred masks of a large photo would take gigabytes, so resizing goes by this many pixels.
-_RESIZED_PIXELS = 50_000_000
+from ..modeling.stages.instances import copy_instances, rescale, resized_mask
 
 
 def coco_results(
-    detections: Instances, image: dict[str, Any], classes: ClassNames
+    detections: Instances,
+    image: dict[str, Any],
+    classes: ClassNames,
+    *,
+    mask_size: Sequence[int] | None = None,
 ) -> list[dict[str, Any]]:
     """One dict for each detection, with an XYWH box in pixels and an RLE mask.
 
     Args:
-        detections: in the frame of the model's input. Masks are best not yet pasted.
+        detections: in a frame of any size, with masks that are pasted or not.
         image: has the "image_id", "height" and "width" to give results for.
+        mask_size: another height and width for the masks. If it is empty, they are left out.
     """
     height, width = image["height"], image["width"]
-    detections, chunk = copy_instances(detections.to("cpu")), max(1, len(detections))
-    if detections.has("pred_masks"):
-        if detections.pred_masks.dim() == 4:
-            detections.box_masks = detections.get_fields().pop("pred_masks")
-        else:
-            chunk = max(1, _RESIZED_PIXELS // (height * width))
-    results = []
-    for start in range(0, len(detections), chunk):
-        scaled = rescale(detections[start : start + chunk], height, width)
-        found = instances_to_coco_json(scaled, image["image_id"])
-        if scaled.has("box_masks"):
-            pairs = zip(scaled.box_masks.numpy(), scaled.pred_boxes.tensor.tolist(), strict=True)
-            for result, (mask, box) in zip(found, pairs, strict=True):
-                result["segmentation"] = encode_box_mask(mask[0], box, height, width)
-        results += found
+    detections = copy_instances(detections.to("cpu"))
+    # A hundred whole masks of a large photo would take gigabytes.
+    masks = detections.get_fields().pop("pred_masks", None)
+    detections.source_rows = torch.arange(len(detections))
+    scaled = rescale(detections, height, width)
+    results = instances_to_coco_json(scaled, image["image_id"])
+    size = (height, width) if mask_size is None else mask_size
+    if masks is not None and size:
+        scaled.pred_boxes.scale(size[1] / width, size[0] / height)
+        rows = zip(scaled.source_rows.tolist(), scaled.pred_boxes.tensor.tolist(), strict=True)
+        for result, (row, box) in zip(results, rows, strict=True):
+            result["segmentation"] = _encode_at_size(masks[row].detach(), box, *size)
     for result in results:
         result["category_id"] = classes.category_ids[result["category_id"]]
     return results
 
 
-def encode_box_mask(mask: np.ndarray, box: list[float], height: int, width: int) -> dict[str, Any]:
-    """The RLE of what Detectron2 would paste, with no work for the pixels outside the box."""
-    left, across = _bilinear_weights(box[0], box[2], width, mask.shape[1])
-    top, down = _bilinear_weights(box[1], box[3], height, mask.shape[0])
-    by_column = across @ mask.T @ down.T >= 0.5
+def _encode_at_size(mask: Tensor, box: list[float], height: int, width: int) -> dict[str, Any]:
+    """The RLE of what `rescale` would paste, with no work for the pixels far from the object."""
+    if mask.dim() == 2:
+        top, left, pixels = resized_mask(mask, height, width)
+        by_column = pixels.T.contiguous().numpy()
+    else:
+        left, across = _bilinear_weights(box[0], box[2], width, mask.shape[2])
+        top, down = _bilinear_weights(box[1], box[3], height, mask.shape[1])
+        by_column = across @ mask[0].numpy().T @ down.T >= 0.5
     changes = np.diff(by_column, axis=1, prepend=False, append=False)
     columns, rows = np.divmod(np.flatnonzero(changes), changes.shape[1])
     bounds, repeats = np.unique((left + columns) * height + top + rows, return_counts=True)

@@ -1,23 +1,27 @@
-"""One image's detections: as annotations, in words and as a picture."""
+"""One image's detections: as annotations, in words and as a picture.
+
+Words and pictures are made from the annotations, so that they can follow any cut of the scores.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from detectron2.structures import Instances, pairwise_iou
-from detectron2.utils.visualizer import Visualizer
+import pycocotools.mask as mask_util
+import torch
+from detectron2.structures import Boxes, Instances, pairwise_iou
 from torch.nn import functional as F
+from torchvision.ops import box_convert
 
 from ..conditioning.regions import CONFIDENT_SCORE, SAME_OBJECT_IOU
-from ..modeling.stages.instances import rescale
+from ..modeling.refiners.calibration import expected_errors
 from .base import Change, Presenter, Result
 from .coco_results import coco_results
+from .drawing import DrawnObject, draw_objects
 
 _NOTABLE_SCORE_CHANGE = 0.05
-
-
-def _confident(instances: Instances) -> Instances:
-    return instances[instances.scores > CONFIDENT_SCORE]
+# A label under this score is marked for a look. Only the least likely of an image are.
+SUSPECT_SCORE, _MOST_SUSPECTS = 0.85, 8
 
 
 def _counterparts(detections: Instances, others: Instances) -> list[float]:
@@ -29,15 +33,19 @@ def _counterparts(detections: Instances, others: Instances) -> list[float]:
 
 
 def describe_changes(
-    before: Instances, after: Instances, class_names: Sequence[str]
+    before: Instances,
+    after: Instances,
+    class_names: Sequence[str],
+    min_score: float = CONFIDENT_SCORE,
 ) -> list[Change]:
-    """One for each confident detection that was added, removed, relabelled or rescored."""
-    before, after = before.to("cpu"), after.to("cpu")
-    old, new = _confident(before), _confident(after)
+    """One for each label, from `min_score` up, that was added, removed, relabelled or rescored."""
+    old, new = (found[found.scores >= min_score] for found in (before, after))
     old_names, new_names = (
         [class_names[i] for i in found.pred_classes.tolist()] for found in (old, new)
     )
-    gone = {row: now for row, now in enumerate(_counterparts(old, after)) if now <= CONFIDENT_SCORE}
+    # A score of 0 stands for no detection.
+    least = max(min_score, 1e-12)
+    gone = {row: now for row, now in enumerate(_counterparts(old, after)) if now < least}
     overlaps = pairwise_iou(new.pred_boxes, old.pred_boxes).tolist()
     changes = []
 
@@ -47,7 +55,7 @@ def describe_changes(
     scores = zip(_counterparts(new, before), new.scores.tolist(), strict=True)
     for name, (was, now), overlap in zip(new_names, scores, overlaps, strict=True):
         replaced = max(gone, key=overlap.__getitem__, default=None)
-        if was > CONFIDENT_SCORE:
+        if was >= least:
             if abs(now - was) >= _NOTABLE_SCORE_CHANGE:
                 note("raised" if now > was else "lowered", [name], was, now)
         elif replaced is not None and overlap[replaced] > SAME_OBJECT_IOU:
@@ -61,29 +69,96 @@ def describe_changes(
 
 
 class InstancePresenter(Presenter):
-    """Detections. Pictures and descriptions cover the confident ones."""
+    """Detections. `changes`, `draw` and `panels` take what `labels` returns.
+
+    Attributes:
+        min_score: words and pictures cover the detections with this score or more.
+    """
 
     # Masks that are not yet pasted.
     output, changes_output = "detections", "boxes"
-    confident_score = CONFIDENT_SCORE
+    min_score = CONFIDENT_SCORE
     unchanged = "no confident detection changed"
 
     def export(self, output: dict[str, Any], image: dict[str, Any]) -> tuple[list[Result], dict]:
         return coco_results(output["instances"], image, self.classes), {}
 
+    def for_record(
+        self, output: dict[str, Any], image: dict[str, Any], panel: Sequence[int] | None
+    ) -> list[Result]:
+        """Annotations to describe and draw later. Masks have the `panel`'s height and width."""
+        annotations = coco_results(output["instances"], image, self.classes, mask_size=panel or ())
+        return [{k: v for k, v in found.items() if k != "image_id"} for found in annotations]
+
+    @staticmethod
+    def labels(annotations: list[Result], image: dict[str, Any]) -> dict[str, Any]:
+        """Annotations, with the "height" and "width" that their boxes are in."""
+        return {"annotations": annotations, "height": image["height"], "width": image["width"]}
+
     def changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[Change]:
-        return describe_changes(before["instances"], after["instances"], self.classes.names)
+        old, new = self._instances(before), self._instances(after)
+        return describe_changes(old, new, self.classes.names, self.min_score)
 
     def draw(self, photo: np.ndarray, output: dict[str, Any]) -> np.ndarray:
-        instances = rescale(_confident(output["instances"]), *photo.shape[:2]).to("cpu")
-        classes = instances.pred_classes.tolist()
-        scored = zip(classes, instances.scores.tolist(), strict=True)
-        visualizer = Visualizer(photo)
-        visualizer.overlay_instances(
-            boxes=instances.pred_boxes,
-            masks=instances.pred_masks.numpy() if instances.has("pred_masks") else None,
-            labels=[f"{self.drawable_name(index)} {score:.0%}" for index, score in scored],
-            assigned_colors=[self.color(index) for index in classes],
-            alpha=0.25,
+        height, width = photo.shape[:2]
+        objects = []
+        for found in self._kept(output):
+            index = self.classes.category_ids.index(found["category_id"])
+            left, top, right, bottom = _normalized_box(found, output)
+            box = (left * width, top * height, right * width, bottom * height)
+            red, green, blue = (round(255 * channel) for channel in self.color(index))
+            mask = _sampled(rle, height, width) if (rle := found.get("segmentation")) else None
+            name = self.classes.names[index]
+            objects.append(DrawnObject(name, found["score"], (red, green, blue), box, mask))
+        return draw_objects(photo, objects)
+
+    def risks(self, labels: dict[str, Any]) -> dict[str, Any]:
+        """The "expected" numbers of wrong and missed objects, and the "suspects" among the labels.
+
+        A suspect has a "name", a "score" and a "box" of corners from 0 to 1.
+        """
+        scores = np.array([found["score"] for found in labels["annotations"]])
+        wrong, missed = expected_errors(scores, self.min_score)
+        names = dict(zip(self.classes.category_ids, self.classes.names, strict=True))
+        weakest = sorted(self._kept(labels), key=lambda found: found["score"])[:_MOST_SUSPECTS]
+        suspects = [
+            {
+                "name": names[found["category_id"]],
+                "score": round(found["score"], 3),
+                "box": [round(corner, 3) for corner in _normalized_box(found, labels)],
+            }
+            for found in weakest
+            if found["score"] < SUSPECT_SCORE
+        ]
+        return {
+            "expected": {"wrong": round(wrong, 3), "missed": round(missed, 3)},
+            "suspects": suspects,
+        }
+
+    def _kept(self, labels: dict[str, Any]) -> list[Result]:
+        return [found for found in labels["annotations"] if found["score"] >= self.min_score]
+
+    def _instances(self, labels: dict[str, Any]) -> Instances:
+        annotations, ids = labels["annotations"], self.classes.category_ids
+        boxes = torch.tensor([found["bbox"] for found in annotations]).view(-1, 4)
+        return Instances(
+            (labels["height"], labels["width"]),
+            pred_boxes=Boxes(box_convert(boxes, "xywh", "xyxy")),
+            scores=torch.tensor([found["score"] for found in annotations], dtype=torch.float64),
+            pred_classes=torch.tensor([ids.index(found["category_id"]) for found in annotations]),
         )
-        return visualizer.get_output().get_image()
+
+
+def _normalized_box(annotation: Result, labels: dict[str, Any]) -> list[float]:
+    (left, top, width, height), across, down = annotation["bbox"], labels["width"], labels["height"]
+    return [left / across, top / down, (left + width) / across, (top + height) / down]
+
+
+def _sampled(rle: dict[str, Any], height: int, width: int) -> np.ndarray:
+    """An RLE of any size as (height, width) booleans."""
+    mask = mask_util.decode(rle)
+    rows, columns = (
+        ((np.arange(new) + 0.5) * old / new).astype(int)
+        for old, new in zip(mask.shape, (height, width), strict=True)
+    )
+    return np.ascontiguousarray(mask[:, columns][rows] > 0)

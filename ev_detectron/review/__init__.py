@@ -1,6 +1,6 @@
 """The report on a folder of labels."""
 
-from ..labelling.exports import PAGES
+from ..labelling.exports.exporter import PAGES
 from .report import REPORT, review_page
 
 PAGES[REPORT] = review_page

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
 
+from ..conditioning.doubt import priority
+from ..conditioning.regions import CONFIDENT_SCORE
 from ..labelling.collection import Collection
 from ..outputs.pages import render
 from ..outputs.pictures import PANEL_GAP
@@ -13,16 +15,20 @@ REPORT = "report.html"
 _MOST_LISTED = 500
 
 
-def priority(image: dict[str, Any]) -> float:
-    """Its doubt or its energy, whichever is greater. Both are about 0 where nothing is amiss."""
-    return max((image[key] for key in ("doubt", "energy") if key in image), default=0.0)
+def _priority(card: dict[str, Any]) -> float:
+    alarm = max((card[key] for key in ("doubt", "energy") if key in card), default=0.0)
+    return priority(sum(card["expected"].values()) if "expected" in card else None, alarm)
 
 
 def review_page(
-    results: Iterable[dict[str, Any]], collection: Collection, failed: dict[str, str], method: str
+    results: Iterable[dict[str, Any]],
+    collection: Collection,
+    failed: dict[str, str],
+    method: str,
+    min_score: float | None = None,
 ) -> bytes:
     """The report's HTML. `failed` says by image name what went wrong."""
-    cards, words = sorted(map(_card, results), key=lambda card: -priority(card)), collection.words
+    cards, words = sorted(map(_card, results), key=lambda card: -_priority(card)), collection.words
     skipped = (
         f"{word}: {images} image(s)" + (f", perhaps {nearest}" if nearest else "")
         for word, images, nearest in words.most_skipped(_MOST_LISTED)
@@ -43,6 +49,9 @@ def review_page(
         totals={verb: verbs.count(verb) for verb in ("added", "removed", "relabelled")},
         lists={title: (n, lines[:_MOST_LISTED]) for title, (n, lines) in lists.items() if n},
         gap=PANEL_GAP,
+        objects=[card for card in cards if "expected" in card],
+        min_score=min_score,
+        confident_score=CONFIDENT_SCORE,
     )
 
 

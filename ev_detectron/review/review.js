@@ -12,6 +12,12 @@ function element(tag, properties, ...children) {
   return made;
 }
 
+function mark({ box: [left, top, right, bottom] }) {
+  const made = element("mark", {});
+  made.style.inset = [top, 1 - right, 1 - bottom, left].map((side) => `${100 * side}%`).join(" ");
+  return made;
+}
+
 function picture(card) {
   if (!card.picture) return "";
   const image = () => element("img", { src: card.picture, alt: "", loading: "lazy" });
@@ -22,11 +28,15 @@ function picture(card) {
     layer.style.width = `${(100 * (2 * width + gap)) / width}%`;
     return element("div", {}, layer, element("span", {}, side));
   });
+  layers[1].append(...(card.suspects ?? []).map(mark));
   const handle = element("input", { type: "range", ariaLabel: "Before and after" });
   const slider = element("div", { className: "slider" }, ...layers, handle);
   slider.style.aspectRatio = `${width} / ${height}`;
   slider.style.width = `min(100%, ${(24 * width) / height}rem)`;
   handle.oninput = () => slider.style.setProperty("--at", `${handle.value}%`);
+  // The exported labels are the right-hand layer, so that is what shows first.
+  handle.value = 0;
+  handle.oninput();
   return slider;
 }
 
@@ -42,7 +52,11 @@ function article(card) {
   const dispute = (claim) =>
     `${claim.present ? "doubts" : "sees"} ${claim.name} (${Math.round(100 * claim.belief)}%)`;
   const plain = { unused: "The method has no use for this evidence.", fallback: "A step failed." };
+  const { wrong, missed } = card.expected ?? {};
+  const suspects = (card.suspects ?? []).map(({ name, score }) => `${name} ${Math.round(100 * score)}%`);
   const facts = {
+    Expected: card.expected ? [`${wrong.toFixed(1)} wrong, ${missed.toFixed(1)} missed`] : [],
+    Suspect: lines(suspects.length ? [suspects.join(", ")] : [], "suspect"),
     Evidence: lines(card.evidence),
     "Read as": lines(readings.length ? [readings.join("; ")] : []),
     Skipped: lines(card.skipped.length ? [card.skipped.join(", ")] : []),
@@ -77,6 +91,7 @@ function filter() {
   const search = byId("search").value.trim().toLowerCase();
   const fits = (card) => {
     if (show === "disputed") return card.disputed?.some((claim) => !name || claim.name === name);
+    if (show === "suspect") return card.suspects?.some((label) => !name || label.name === name);
     const wanted = (change) =>
       (show === "changed" || change.verb === show) && (!name || change.classes.includes(name));
     return show ? card.changes.some(wanted) : !name || card.classes.has(name);

@@ -20,6 +20,7 @@ from ..data import register_config_datasets
 from ..errors import InputError
 from ..evaluation import EvaluationSet, evaluate
 from ..loading.models import adapt_as_configured, ensure_class_names
+from ..loading.refiners import attach_refiner
 from ..modeling import EvidenceModel
 
 logger = logging.getLogger(__name__)
@@ -40,6 +41,8 @@ def score_test_sets(
     """
     register_config_datasets(cfg)
     model = _unwrap(module, cfg)
+    if not model.refinement:
+        attach_refiner(model, cfg)
     conditioned = ConditionedModel(cfg, model)
     test_sets = [EvaluationSet(cfg, name, model) for name in cfg.DATASETS.TEST]
     energy = None

@@ -19,6 +19,7 @@ from ..evaluation.trials import Encodings
 from ..evidence import Evidence
 from ..loading.config_files import with_conditioning_settings
 from ..modeling import EvidenceModel
+from ..modeling.refiners.calibration import ScoreCalibration
 
 _KEPT_BYTES = 2 * 2**30
 
@@ -55,6 +56,7 @@ class Tuner:
 
     Attributes:
         best: dotted config keys and their values.
+        calibration: of the scores under those settings, once it is fitted.
     """
 
     def __init__(
@@ -73,6 +75,7 @@ class Tuner:
         self.model, self.scoring, self.data = model, scoring, scoring.data
         self.encodings = Encodings(_KEPT_BYTES)
         self.best: Settings = {}
+        self.calibration: ScoreCalibration | None = None
         self.history: list[Attempt] = []
         if wrong_tags:
             # This refuses data without exhaustive tags now, and not after a long search.
@@ -125,6 +128,9 @@ class Tuner:
         """Write the config with the best settings, so that it works from any folder and device."""
         cfg = self.config()
         del cfg.MODEL["DEVICE"]
+        if self.calibration:
+            stored = self.calibration.to_config()
+            cfg.EVIDENCE.REFINER.CALIBRATION = CfgNode(stored, new_allowed=True)
         if os.path.exists(cfg.MODEL.WEIGHTS):
             cfg.MODEL.WEIGHTS = os.path.abspath(cfg.MODEL.WEIGHTS)
         path.write_text(f"# {comment}\n{cfg.dump()}", encoding="utf-8")

@@ -58,6 +58,8 @@ def old(cli, predictor, photos, labelled, tmp_path):
             stat = (photos / name).stat()
             key = digest([(stat.st_size, stat.st_mtime_ns), {"tags": ["red box"]}])
             del content["review"]["evidence"], content["review"]["skipped"]
+            for later in ("plain", "drawn", "calibrated"):
+                content["review"].pop(later, None)
             write_record(folder, name, record["files"], content, setup=setup, key=key)
             yolo.append(f"yolo/images/{name}")
             (folder / yolo[-1]).symlink_to(photos / name)
@@ -76,7 +78,9 @@ def test_links_become_copies_and_no_photo_is_touched(cli, old, photos, labelled)
     assert contents(old / "yolo/images") == contents(photos) == originals
     labels = b"".join(contents(old / "yolo/labels").values())
     assert len(labels.splitlines()) == len(before["annotations"])
-    assert (cards_of(old), labelled) == (cards, [])
+    for name, card in cards_of(old).items():
+        assert all(card[key] == cards[name][key] for key in ("evidence", "readings", "picture"))
+    assert labelled == []
 
 
 def test_a_turned_photo_is_noticed_and_a_dangling_link_loses_no_label(cli, old, photos, capsys):
@@ -130,4 +134,10 @@ def test_the_released_folder_exports_again(tmp_path, labelled, monkeypatch):
     assert predict(*evidence) is None
     for name in ("predictions.json", "pictures/000000000139.jpg", "pictures/000000415990.jpg"):
         assert (labels / name).read_bytes() == before[name]
-    assert (cards_of(labels), labelled) == (cards, [])
+    assert all(cards[name].items() <= card.items() for name, card in cards_of(labels).items())
+
+    assert "EVIDENCE.MASKS was model" in predict(*evidence, "--masks", "sam2")
+    assert predict(*evidence, "--masks", "model", "--min-score", "0.95") is None
+    assert all("picture" in card for card in cards_of(labels).values())
+    assert (labels / name).read_bytes() != before[name]
+    assert labelled == []

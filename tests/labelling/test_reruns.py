@@ -179,7 +179,7 @@ def raiser(error):
         ("PIL.ImageOps.exif_transpose", raiser(MemoryError)),
         ("ev_detectron.labelling.photos.panel_photo", raiser(MemoryError)),
         ("ev_detectron.EvidencePredictor.doubt", allocate_too_much),
-        ("ev_detectron.labelling.labeller.draw_panels", raiser(torch.cuda.OutOfMemoryError)),
+        ("ev_detectron.labelling.labeller.save_picture", raiser(torch.cuda.OutOfMemoryError)),
     ],
 )
 def test_a_photo_that_runs_out_of_memory_is_named_and_the_run_goes_on(
@@ -222,7 +222,7 @@ def test_a_large_photo_is_not_read_beside_another(cli, arguments, out, monkeypat
 
 def test_outlines_that_do_not_fit_leave_the_masks_as_they_are(cli, arguments, out, monkeypatch):
     before = predictions(out)
-    monkeypatch.setattr("ev_detectron.labelling.yolo.outlines", raiser(MemoryError))
+    monkeypatch.setattr("ev_detectron.labelling.exports.yolo.outlines", raiser(MemoryError))
     assert "ran out of memory" in cli(*arguments("out"), "--polygons")
     assert predictions(out) == before
 

@@ -12,7 +12,9 @@ from playwright.sync_api import sync_playwright
 from ev_detectron import Evidence
 from ev_detectron.evidence import ClassNames
 from ev_detectron.labelling.collection import Collection
+from ev_detectron.labelling.exports.pictures import review_at
 from ev_detectron.labelling.image_files import ImageFile
+from ev_detectron.outputs.instances import InstancePresenter
 from ev_detectron.review.report import review_page
 
 MARKUP = '</script><img src=x onerror="document.title=1">{{ 7*7 }}'
@@ -68,8 +70,9 @@ def test_the_report_shows_what_happened_and_keeps_text_as_text(cli, image_folder
     assert "1 of 4" in cli("predict", photos, "--output", tmp_path / "result", *flags)
     page = visit(tmp_path / "result/report.html")
 
-    assert names(page) == [NAME, "c.png", "a.png"]
-    disputed, _, believed = (page.locator("article").nth(row) for row in range(3))
+    assert names(page)[0] == NAME
+    rows = [names(page).index(name) for name in (NAME, "a.png")]
+    disputed, believed = map(page.locator("article").nth, rows)
     assert "sees blue box" in disputed.inner_text()
     assert MARKUP in believed.inner_text()
     assert "two red boxes → 2 \N{MULTIPLICATION SIGN} red box" in believed.inner_text()
@@ -122,6 +125,34 @@ def test_ten_thousand_images_make_a_small_document(tmp_path, visit):
     page.click("#next")
     assert names(page)[0] == "24.jpg"
     assert page.inner_text("#position") == "25 to 48 of 10000"
+
+
+def test_bad_labels_come_first_and_their_suspects_are_marked(tmp_path, visit):
+    Image.new("RGB", (408, 130)).save(tmp_path / "picture.jpg")
+    presenter = InstancePresenter(ClassNames(["dog"], [1]), min_score=0.5)
+
+    def content(name, *scores):
+        image = {"file_name": name, "height": 100, "width": 200}
+        image |= {"conditioning": "no_evidence", "readings": []}
+        found = [{"category_id": 1, "bbox": [50, 50, 100, 25], "score": s} for s in scores]
+        review = {"changes": [], "evidence": [], "skipped": []}
+        review |= {"picture": "picture.jpg", "panel": [100, 200]}
+        result = {"image": image, "annotations": found, "review": review}
+        return {**result, "review": review_at(presenter, result)}
+
+    results = [content("sure", 0.99, 0.99), content("missed", 0.3), content("wrong", 0.99, 0.6)]
+    collection = Collection(
+        [ImageFile(tmp_path / "sure", "sure")], [], {}, Evidence(), exhaustive=False
+    )
+    (tmp_path / "report.html").write_bytes(review_page(results, collection, {}, "none", 0.5))
+    page = visit(tmp_path / "report.html")
+    assert names(page) == ["wrong", "missed", "sure"]
+    assert "0.5 or more" in page.inner_text("#cut")
+    page.select_option("#show", "suspect")
+    assert names(page) == ["wrong"] and "dog 60%" in page.inner_text("article")
+    frame, mark = (page.locator(part).bounding_box() for part in (".slider", "mark"))
+    place = [(mark[at] - frame[at]) / frame[side] for at, side in (("x", "width"), ("y", "height"))]
+    assert [*place, mark["width"] / frame["width"]] == pytest.approx([0.25, 0.5, 0.5], abs=0.01)
 
 
 def test_a_comparison_has_its_tables_and_plots(deeplab, tmp_path, visit):

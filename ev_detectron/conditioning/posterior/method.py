@@ -1,5 +1,6 @@
 """The closed-form update of a model's class beliefs. It needs no head and no gradient."""
 
+import operator
 from functools import partial
 
 from detectron2.config import CfgNode
@@ -7,6 +8,7 @@ from detectron2.config import CfgNode
 from ...errors import require
 from ...evidence import ResolvedEvidence
 from ...modeling import EvidenceModel
+from ...modeling.refiners.calibration import COUNTED, PRESENT
 from ...runtime import Activations, ReadingEdit
 from ...runtime.activations import Edit
 from ..method import CONDITIONING_REGISTRY, BeliefMethod, claims_by_set
@@ -59,4 +61,11 @@ class PosteriorMethod(BeliefMethod):
             else:
                 update = partial(object_posterior, beliefs, likelihoods, self._objects)
                 edits[beliefs.name] = ReadingEdit([beliefs.boxes] if beliefs.boxes else [], update)
+                if "claims" in activations.graph.stages:
+                    stated = {
+                        index: COUNTED if claim.counted else PRESENT
+                        for index, claim in claims.items()
+                        if claim.present and beliefs.columns[index] in likelihoods
+                    }
+                    edits["claims"] = partial(operator.or_, stated)
         return activations.vary(edits=edits)

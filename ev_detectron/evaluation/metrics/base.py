@@ -42,7 +42,7 @@ class Scores:
         raise NotImplementedError
 
     def confident(self, counts: np.ndarray) -> dict[str, np.ndarray]:
-        """As `resampled`, the "precision", "recall" and "F1" of confident detections."""
+        """As `resampled`, the "precision", "recall" and "F1" of confident detections, and "ECE"."""
         return {}
 
     def details(self) -> dict[str, Any]:

@@ -16,6 +16,8 @@ from .boundaries import BoundaryEval
 SIZES = ("all", "small", "medium", "large")
 # The confidence of the paper's precision and recall table.
 PRECISION_RECALL_SCORE = 0.9
+# Weaker detections are many and easy to calibrate, and would hide the error of the labels.
+CALIBRATED_FROM = 0.3
 _RATES = ("precision", "recall", "F1")
 
 
@@ -23,6 +25,7 @@ class _Matches(NamedTuple):
     """One class's detections, best first. `hit` and `ignored` have a row for each IoU threshold."""
 
     scores: np.ndarray
+    rows: np.ndarray
     images: np.ndarray
     hit: np.ndarray
     ignored: np.ndarray
@@ -82,7 +85,8 @@ class InstanceScores(Scores):
 
     def confident(self, counts: np.ndarray) -> dict[str, np.ndarray]:
         least_score = float(np.nextafter(CONFIDENT_SCORE, 1))
-        return dict(zip(_RATES, self._rates(counts, "all", least_score), strict=True))
+        rates = dict(zip(_RATES, self._rates(counts, "all", least_score), strict=True))
+        return {**rates, "ECE": self.calibration_error(counts)}
 
     def details(self) -> dict[str, Any]:
         """The figures of the paper's tables 4 and 5."""
@@ -97,6 +101,33 @@ class InstanceScores(Scores):
         classes = self._matches["all"]
         scores = np.concatenate([[], *(m.scores[~m.ignored[0]] for m in classes)])
         return scores, np.concatenate([[], *(m.hit[0, ~m.ignored[0]] for m in classes)]) > 0
+
+    def hits(self, num_results: int) -> np.ndarray:
+        """For each result in order, 1 for a hit at IoU 0.5, else 0, or NaN if it is not scored."""
+        hits = np.full(num_results, np.nan)
+        for matches in self._matches["all"]:
+            hits[matches.rows] = np.where(matches.ignored[0], np.nan, matches.hit[0])
+        return hits
+
+    def calibration_error(self, counts: np.ndarray) -> np.ndarray:
+        """As `resampled`, the expected calibration error of scores over `CALIBRATED_FROM`.
+
+        That is the mean gap between score and hit rate, over bins of 0.1, as a percentage.
+        """
+        gaps, detections = np.zeros((self.num_images, 10)), np.zeros(self.num_images)
+        for matches in self._matches["all"]:
+            counted = (matches.scores > CALIBRATED_FROM) & ~matches.ignored[0]
+            scores, images = matches.scores[counted], matches.images[counted]
+            bins = (10 * scores).astype(int).clip(max=9)
+            np.add.at(gaps, (images, bins), scores - matches.hit[0, counted])
+            np.add.at(detections, images, 1)
+        with np.errstate(invalid="ignore"):
+            return 100 * abs(counts @ gaps).sum(axis=1) / (counts @ detections)
+
+    def wrong_and_missed(self, least_score: float) -> tuple[np.ndarray, np.ndarray]:
+        """For each image, how many detections and how many objects have no match at IoU 0.5."""
+        hits, detections, objects = self._tally("all", least_score)
+        return detections - hits, objects - hits
 
     def errors(self) -> np.ndarray:
         """For each image, 1 - F1 at IoU 0.5, of the detections that score above one half."""
@@ -159,4 +190,6 @@ def _gather(images: np.ndarray) -> _Matches:
         for key in ("dtMatches", "dtIgnore")
     )
     objects = np.array([np.sum(image["gtIgnore"] == 0) if image else 0 for image in images])
-    return _Matches(scores[order], owners[order], matched & ~ignored, ignored, objects)
+    # pycocotools numbers the results from 1.
+    rows = np.concatenate([image["dtIds"] for _, image in present]).astype(int)[order] - 1
+    return _Matches(scores[order], rows, owners[order], matched & ~ignored, ignored, objects)

@@ -43,7 +43,7 @@ class InstanceScoring(Scoring):
         return ground_truth(self.data)
 
     def collect(self, output: dict[str, Any], inputs: dict[str, Any]) -> list[Result]:
-        # Mask2Former has masks without MODEL.MASK_ON.
+        # Mask2Former and a refiner give masks without MODEL.MASK_ON.
         if output["instances"].has("pred_masks"):
             self.measures = self._all_measures
         return coco_results(output["instances"], inputs, self.data.classes)

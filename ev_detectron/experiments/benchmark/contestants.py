@@ -1,5 +1,6 @@
 """The ways to predict that the benchmark sets against each other."""
 
+import copy
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -63,6 +64,10 @@ def contestants(predictor: EvidencePredictor) -> Iterator[Contestant]:
                 )
         if default != PLAIN:
             yield ours(ENCODED, precision, default)
+        if model.refinement:
+            unrefined = copy.copy(model)
+            unrefined.refinement = None
+            yield ours(f"{default}, without the refiner", precision, default, unrefined)
         if type(stock.model) is not type(model.network) and "posterior" in usable:
             adapted = adapt(stock.model)
             adapted.configure_classes(model.classes)

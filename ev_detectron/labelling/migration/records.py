@@ -17,8 +17,8 @@ from detectron2.projects.deeplab import add_deeplab_config
 from ...data.files.images import open_image
 from ...inference import EvidencePredictor
 from ..collection import Job
-from ..exports import PREDICTIONS
-from ..setups import METHOD, PRECISION, Setup, default_settings, settings_of
+from ..exports.exporter import PREDICTIONS
+from ..setups import MASKS, METHOD, PRECISION, REFINER, Setup, default_settings, settings_of
 from ..store import SUMMARY, Record, Store, digest
 from .pictures import matches_picture
 
@@ -47,7 +47,11 @@ def released_setup(
     add_deeplab_config(stock := get_cfg())
     defaults, settings = default_settings(), settings_of(predictor.cfg)
     new_keys = defaults.keys() - settings_of(stock).keys() - tables["defaults"].keys()
-    settings = {key: value for key, value in settings.items() if key not in new_keys}
+    settings = {
+        key: value
+        for key, value in settings.items()
+        if key not in new_keys and not key.startswith(REFINER)
+    }
     unset = {k: v for k, v in tables["defaults"].items() if settings.get(k) == defaults.get(k)}
     classes, provenance = (now.class_names, now.category_ids), predictor.model.provenance
     for values, precision, device in product(
@@ -56,6 +60,7 @@ def released_setup(
         tried = {**values, METHOD: now.method, PRECISION: precision}
         if digest([tried, now.weights, classes, provenance, device]) == setup_hash:
             chosen = [key for key in now.chosen if key in tried]
+            tried[MASKS] = "model"
             return replace(now, version=_VERSION, device=device, settings=tried, chosen=chosen)
 
     unknown = ("", now.method, "unknown precision", "an unknown device")
@@ -68,7 +73,7 @@ def released_setup(
         names, ids = [item["name"] for item in categories], [item["id"] for item in categories]
         # The exports treat all other tasks alike.
         task = "instances" if "categories" in written else "caption"
-    settings = {METHOD: method, PRECISION: precision}
+    settings = {METHOD: method, PRECISION: precision, MASKS: "model"}
     return Setup(_VERSION, model, "", "", device, task, names, ids, settings, [], [])
 
 

@@ -32,7 +32,7 @@ class StockRCNN(StockModel):
         self.latent_features = list(network.backbone.output_shape())
         rcnn = rcnn_stages(network.roi_heads, {name: name for name in self.latent_features})
         assert rcnn is not None
-        self._rcnn = rcnn
+        self._rcnn, self.detections_add_only_masks = rcnn, rcnn.adds_only_masks
         self.belief_sets, self.classifiers = [rcnn.beliefs()], rcnn.classifiers
 
     @classmethod

@@ -36,6 +36,7 @@ class EvidenceDETR(TrainableModel):
     """DETR's ResNet and encoder stay frozen. The pyramid and the mask head always train."""
 
     early_outputs = ("detections", "boxes")
+    detections_add_only_masks = True
 
     @configurable
     def __init__(

@@ -86,7 +86,7 @@ class EvidenceRCNN(GeneralizedRCNN, DomainModel):
         self.init_evidence(self.roi_heads.num_classes, evidence_heads, class_names)
         self.fusion = fusion
         self.dense_heads = dense_heads or DenseHeads()
-        self._rcnn = rcnn
+        self._rcnn, self.detections_add_only_masks = rcnn, rcnn.adds_only_masks
         self.belief_sets, self.classifiers = [rcnn.beliefs()], rcnn.classifiers
         self.own_domain = "masks" if self.roi_heads.mask_on else ""
         self.grid_feature = grid_feature

@@ -7,9 +7,11 @@ import torch
 from detectron2.modeling.postprocessing import detector_postprocess
 from detectron2.structures import BitMasks, Instances
 from torch import Tensor
-from torch.nn import functional as F
 
 from ...runtime import Stage
+
+# Weights in fifteenths keep a bilinear sum within a byte, and never give a tie.
+_STEPS = 15
 
 
 def copy_instances(instances: Instances) -> Instances:
@@ -47,12 +49,42 @@ def rescale(instances: Instances, height: int, width: int) -> Instances:
         scaled.pred_keypoints = scaled.pred_keypoints.clone()
     if not scaled.has("pred_masks") or scaled.pred_masks.dim() == 4:
         return detector_postprocess(scaled, height, width)
-    # A model that shows only its outputs has pasted its masks already.
+    # A refiner, or a model that shows only its outputs, has pasted its masks already.
     scaled.whole_masks = scaled.get_fields().pop("pred_masks")
     scaled = detector_postprocess(scaled, height, width)
-    masks = _as_binary(scaled.get_fields().pop("whole_masks"))[:, None].to(torch.uint8)
-    scaled.pred_masks = F.interpolate(masks, (height, width), mode="nearest-exact")[:, 0].bool()
+    masks = _as_binary(scaled.get_fields().pop("whole_masks"))
+    if masks.shape[1:] == (height, width):
+        scaled.pred_masks = masks
+        return scaled
+    scaled.pred_masks = masks.new_zeros(len(masks), height, width)
+    for target, mask in zip(scaled.pred_masks, masks, strict=True):
+        top, left, pixels = resized_mask(mask, height, width)
+        target[top : top + pixels.shape[0], left : left + pixels.shape[1]] = pixels
     return scaled
+
+
+def resized_mask(mask: Tensor, height: int, width: int) -> tuple[int, int, Tensor]:
+    """An (H, W) mask at another size: the top, left and booleans of a rectangle that holds it.
+
+    The resizing is bilinear, in whole numbers. So masks that share no pixel still share none.
+    """
+    values, starts = _as_binary(mask).to(torch.uint8), []
+    occupied = [values.amax(dim=other).nonzero()[:, 0] for other in (1, 0)]
+    if not len(occupied[0]):
+        return 0, 0, values[:0, :0].bool()
+    values = values.T
+    for axis in (1, 0):
+        old, new = mask.shape[axis], (height, width)[axis]
+        places = ((torch.arange(new, device=mask.device) + 0.5) * (old / new) - 0.5).clamp(
+            0, old - 1
+        )
+        near = (places > occupied[axis][0] - 1) & (places < occupied[axis][-1] + 1)
+        starts.append(int(near.byte().argmax()))
+        lower, weights = places[near].long(), (places[near].frac() * _STEPS).round().byte()[:, None]
+        above = values[(lower + 1).clamp(max=old - 1)].mul_(weights)
+        values = values[lower].mul_(_STEPS - weights).add_(above)
+        values = values.T.contiguous() if axis else values
+    return starts[1], starts[0], values > _STEPS**2 // 2
 
 
 def output_size(record: Mapping[str, Any], default: Sequence[int]) -> tuple[int, int]:

@@ -31,6 +31,7 @@ class RCNNStages:
 
     Attributes:
         classifiers: the layers that give the class logits.
+        adds_only_masks: whether the heads predict nothing but masks for given boxes.
     """
 
     def __init__(self, heads: Any, features: Mapping[str, str]) -> None:
@@ -41,6 +42,8 @@ class RCNNStages:
         """
         self.heads, self._features = heads, features
         self.classifiers = [predictor.cls_score for predictor in _predictors(heads)]
+        parts = (name for name, _ in heads.named_children())
+        self.adds_only_masks = all(p.startswith(("box_", "mask_", "res5", "pooler")) for p in parts)
         self._predictor = _predictors(heads)[-1]
         # Detectron2's main branch can score each class by itself.
         self._sigmoid = getattr(self._predictor, "use_sigmoid_ce", False)

@@ -47,6 +47,22 @@ def random_case(rng):
     return objects, results
 
 
+def test_the_calibration_error_is_the_mean_gap_between_scores_and_hits_by_bin():
+    objects, results = random_case(np.random.default_rng(0))
+    scores = InstanceScores(dataset(IMAGES, objects), results, "bbox", by_size=False)
+    hits = scores.hits(len(results))
+    gaps, counted = np.zeros(10), 0
+    for result, hit in zip(results, hits, strict=True):
+        if result["score"] > 0.3 and not np.isnan(hit):
+            gaps[int(10 * result["score"])] += result["score"] - hit
+            counted += 1
+    assert scores.calibration_error(np.ones((1, IMAGES))) == pytest.approx(
+        100 * abs(gaps).sum() / counted
+    )
+    assert 0 < np.nansum(hits) == scores.outcomes()[1].sum()
+    assert not any(hit for hit, r in zip(hits, results, strict=True) if r["category_id"] == 91)
+
+
 def pycocotools_scores(ground_truth, results):
     truth = COCO()
     truth.dataset = copy.deepcopy(ground_truth)
@@ -98,4 +114,5 @@ def test_precision_and_recall_count_detections_from_confidence_0_9():
     assert InstanceScores(dataset(1, objects), [], "bbox").ap() == 0
     # From 0.7 there are three hits, in the image alone and in two copies of it.
     rates = {name: list(rate) for name, rate in scores.confident(np.array([[1], [2]])).items()}
+    assert rates.pop("ECE") == pytest.approx([100 * (0.84 + 0.11) / 4] * 2)
     assert rates == {"precision": [75, 75], "recall": [75, 75], "F1": [75, 75]}

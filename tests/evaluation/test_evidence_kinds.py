@@ -3,8 +3,8 @@ from types import SimpleNamespace
 from ev_detectron import Evidence
 from ev_detectron.data.labels import InstanceLabels
 from ev_detectron.data.records import oracle_evidence
+from ev_detectron.evaluation.evidence_kinds import overcounted_classes
 from ev_detectron.evidence import ClassNames
-from ev_detectron.experiments.evidence_kinds import overcounted_classes
 
 CLASSES = ClassNames(["dog", "cat", "sheep"])
 OBJECTS = [(0, 0), (0, 0), (1, 0), (2, 0), (2, 1)]

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from ..conditioning.regions import CONFIDENT_SCORE
 from ..data import load_records
 from ..data.records import oracle_counts, oracle_evidence
-from ..evaluation.evaluation_set import EvaluationSet
-from ..evaluation.false_evidence import swapped_evidence
 from ..evidence import Evidence
 from ..outputs.base import Result
+from .evaluation_set import EvaluationSet
+from .false_evidence import swapped_evidence
 
 
 class EvidenceKind(NamedTuple):
@@ -20,11 +20,13 @@ class EvidenceKind(NamedTuple):
     Attributes:
         evidence: by image id.
         as_tags: for counts, the name of the kind that gives the same classes as tags.
+        is_true: false for a control.
     """
 
     name: str
     evidence: dict[Any, Evidence]
     as_tags: str = ""
+    is_true: bool = True
 
 
 def evidence_kinds(data: EvaluationSet) -> Iterator[EvidenceKind]:
@@ -38,7 +40,7 @@ def evidence_kinds(data: EvaluationSet) -> Iterator[EvidenceKind]:
     ]
     if any(record["evidence"] for record in captioned):
         yield EvidenceKind("one caption", {r["image_id"]: r["evidence"] for r in captioned})
-        yield EvidenceKind("another image's caption", swapped_evidence(captioned))
+        yield EvidenceKind("another image's caption", swapped_evidence(captioned), is_true=False)
 
     if all(labels.present(record) is None for record in data.labelled):
         return

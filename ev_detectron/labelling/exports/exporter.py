@@ -8,19 +8,20 @@ from typing import Any, NamedTuple
 
 import pycocotools.mask as mask_util
 
-from ..errors import InputError
-from .collection import Collection
-from .failures import failure_of
-from .setups import Setup
-from .store import SUMMARY, Record, Store
+from ...errors import InputError
+from ..collection import Collection
+from ..failures import failure_of
+from ..setups import Setup
+from ..store import SUMMARY, Record, Store
 from .yolo import YOLO_CONFIG, Annotation, YoloExport, with_polygons
 
 PREDICTIONS_VERSION = 1
 PREDICTIONS = "predictions.json"
 
 # Further files of every export, by name. `review` adds the report. Each is made from the images'
-# results, the collection, the failures by image name, and the method.
-PAGES: dict[str, Callable[[Iterable[dict[str, Any]], Collection, dict[str, str], str], bytes]] = {}
+# results, the collection, the failures by image name, the method and the export's `min_score`.
+Page = Callable[[Iterable[dict[str, Any]], Collection, dict[str, str], str, float | None], bytes]
+PAGES: dict[str, Page] = {}
 
 
 @dataclass

@@ -11,13 +11,13 @@ import numpy as np
 import yaml
 from PIL import ExifTags, Image
 
-from ..data.files.images import open_image
-from ..errors import InputError
-from ..outputs.polygons import joined, outlines
-from .migration.pictures import matches_picture
-from .setups import Setup
-from .sources import photo_digest
-from .store import SUMMARY, Record, Store, digest, within_limit
+from ...data.files.images import open_image
+from ...errors import InputError
+from ...outputs.polygons import joined, outlines
+from ..migration.pictures import matches_picture
+from ..setups import Setup
+from ..sources import photo_digest
+from ..store import SUMMARY, Record, Store, digest, within_limit
 
 YOLO_CONFIG = "yolo/data.yaml"
 _SIDES = ("train", "val")

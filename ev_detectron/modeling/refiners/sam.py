@@ -1,0 +1,332 @@
+"""Segment Anything (SAM and SAM 2.1) as mask refiners, through `transformers`.
+
+The published decoders read the whole image's features for each box. One that is trained here reads
+a window around the box, at the window's true position, so that a small object costs little.
+"""
+
+import json
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.utils.file_io import PathManager
+from PIL import Image
+from safetensors import safe_open
+from safetensors.torch import load_file, save
+from torch import Tensor
+from torch.nn import functional as F
+
+from ...errors import InputError, check_format_version, require
+from ...paths import split_revision
+from .base import REFINER_REGISTRY, MaskRefiner, Segment
+
+DECODER_VERSION, _INFO_KEY = 1, "ev_detectron"
+_PIXEL_MEAN, _PIXEL_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+# The side of a token, in the encoder's input pixels.
+_STRIDE = 16
+# A window reaches this far past each side of its box: a fraction of the box, and some tokens.
+_CONTEXT_FRACTION, _CONTEXT_TOKENS = 0.15, 2.0
+# Windows grow in steps of this many tokens, so that many have one shape and can share a batch.
+_WINDOW_STEP = 4
+_WHOLE = (0, 0, 1, 1)
+# An object gets a close-up if the encoder saw it this small, in pixels, in a photo that it had to
+# shrink so many times. Enlarging a photo that it saw in full gains nothing.
+_SMALL_SIDE, _LEAST_SHRINKING = 64, 1.5
+# A close-up is encoded at this size, and shows so many times its object's longer side.
+_CLOSE_UP_SIZE, _CLOSE_UP_CONTEXT = 224, 2.2
+_GPU_BATCH = 16
+
+
+class Window(NamedTuple):
+    """A rectangle of an image's tokens."""
+
+    left: int
+    top: int
+    width: int
+    height: int
+
+    @classmethod
+    def around(cls, box: Sequence[float], features: list[Tensor]) -> "Window":
+        """The window for a box, whose corners run from 0 to 1."""
+        rows, columns = features[-1].shape[-2:]
+        left, width = _span(box[0], box[2], columns)
+        top, height = _span(box[1], box[3], rows)
+        return cls(left, top, width, height)
+
+    def crop(self, feature: Tensor, scale: int = 1) -> Tensor:
+        """Its part of a (..., H, W) map that has `scale` pixels to a token's side."""
+        left, top, width, height = (scale * tokens for tokens in self)
+        return feature[..., top : top + height, left : left + width]
+
+    def extent(self, features: list[Tensor]) -> tuple[float, float, float, float]:
+        """Its corners, from 0 to 1."""
+        (rows, columns), (left, top, width, height) = features[-1].shape[-2:], self
+        return left / columns, top / rows, (left + width) / columns, (top + height) / rows
+
+
+def _span(start: float, end: float, tokens: int) -> tuple[int, int]:
+    needed = (end - start) * tokens * (1 + 2 * _CONTEXT_FRACTION) + 2 * _CONTEXT_TOKENS
+    length = min(math.ceil(needed / _WINDOW_STEP) * _WINDOW_STEP, tokens)
+    return min(max(round(((start + end) * tokens - length) / 2), 0), tokens - length), length
+
+
+class Prompt(NamedTuple):
+    """A box with corners from 0 to 1, its window, and the features of its image."""
+
+    box: Sequence[float]
+    window: Window
+    features: list[Tensor]
+
+
+class SegmentAnything(MaskRefiner):
+    """What SAM and SAM 2 share. Features are (C, H, W) maps, and the last has the tokens.
+
+    Attributes:
+        kinds: the `model_type`s that it can load.
+        repository: the Hugging Face model that it loads unless `REFINER.WEIGHTS` names another.
+        size: the side of the square that it reads, unless `REFINER.SIZE` gives another.
+        decoder_weights: a mask decoder that was trained for `repository`, if there is one.
+        source: the Hugging Face model or the folder that it has loaded.
+        encoder_name: tells apart the encoders that give different features.
+        positions: (C, H, W), the position embedding of each token.
+    """
+
+    positions: Tensor
+    kinds: Sequence[str]
+    repository: str
+    size = 1024
+    decoder_weights = ""
+
+    def __init__(self, options: CfgNode) -> None:
+        super().__init__()
+        self.source = name = options.WEIGHTS or self.repository
+        source, revision = (name, "main") if os.path.isdir(name) else split_revision(name)
+        self.size = options.SIZE or self.size
+        self.encoder_name = f"{source}@{revision} at {self.size}"
+        try:
+            # Loading draws random numbers, which would shift the caller's.
+            with torch.random.fork_rng(devices=[]), _quiet_transformers():
+                kind = _model_type(source, revision)
+                require(
+                    name, {f" is a '{kind}' model, and not '{self.kinds[0]}'": kind in self.kinds}
+                )
+                self.sam, report = self._load(source, revision)
+        except (OSError, ValueError, RuntimeError) as error:
+            if isinstance(error, InputError):
+                raise
+            raise InputError(
+                f"Cannot load the mask refiner {name}: {str(error).splitlines()[0]} Its first use "
+                "needs the network. `--masks model` does without it."
+            ) from None
+        if missing := report["missing_keys"]:
+            raise InputError(f"{name} is no {type(self.sam).__name__}: it lacks {min(missing)}.")
+        decoder = options.DECODER
+        if decoder == "auto":
+            decoder = "" if options.WEIGHTS else self.decoder_weights
+        self._reads_windows = bool(decoder)
+        if decoder:
+            self._load_decoder(decoder)
+        positions = self.sam.get_image_wide_positional_embeddings()[0]
+        self.register_buffer("positions", positions.detach(), persistent=False)
+        self.requires_grad_(False).eval()
+
+    def _load(self, source: str, revision: str) -> tuple[Any, dict[str, Any]]:
+        """The model, and `transformers`' report on its keys."""
+        raise NotImplementedError
+
+    def _load_decoder(self, path: str) -> None:
+        decoder = self.sam.mask_decoder
+        try:
+            with safe_open(local := PathManager.get_local_path(path), framework="pt") as file:
+                info = json.loads(file.metadata()[_INFO_KEY])
+                check_format_version(info["format_version"], DECODER_VERSION, "It")
+            decoder.load_state_dict(decoder.state_dict() | load_file(local))
+        except Exception as error:  # safetensors has an error class of its own.
+            reason = str(error).splitlines()[0]
+            raise InputError(f"Cannot load EVIDENCE.REFINER.DECODER {path}: {reason}") from None
+        # Only its first mask was trained, so it must not fall back on the other three.
+        decoder.dynamic_multimask_via_stability = False
+
+    def save_decoder(self, weights: dict[str, Tensor], path: Path, command: str) -> None:
+        """Write some of the decoder's weights, for `REFINER.DECODER`, and how they were trained."""
+        provenance = {"base": f"hf://{self.source}/model.safetensors", "commands": [command]}
+        info = {"format_version": DECODER_VERSION, "provenance": provenance}
+        path.write_bytes(save(weights, metadata={_INFO_KEY: json.dumps(info)}))
+
+    def _normalized(self, photo: Tensor, height: int, width: int) -> Tensor:
+        image = Image.fromarray(photo.permute(1, 2, 0).numpy())
+        resized = np.array(image.resize((width, height), Image.Resampling.BILINEAR))
+        pixels = torch.from_numpy(resized).to(self.positions.device)
+        mean, std = self.positions.new_tensor([_PIXEL_MEAN, _PIXEL_STD])
+        return ((pixels - mean) / std).permute(2, 0, 1)[None]
+
+    def segment(self, features: list[Tensor], boxes: Tensor) -> list[Segment]:
+        prompts = [
+            Prompt(box, Window.around(box if self._reads_windows else _WHOLE, features), features)
+            for box in boxes.tolist()
+        ]
+        # A CPU gains little from batches, and a mask's last bits would depend on its batch.
+        batch_size = _GPU_BATCH if features[-1].is_cuda else 1
+        segments = {}
+        for rows in batches_of_one_shape(prompts, batch_size):
+            logits, ious = (output.cpu() for output in self.decode([prompts[r] for r in rows]))
+            for row, mask, iou in zip(rows, logits, ious.tolist(), strict=True):
+                segments[row] = Segment(mask, prompts[row].window.extent(features), iou)
+        return [segments[row] for row in range(len(prompts))]
+
+    def decode(self, prompts: Sequence[Prompt]) -> tuple[Tensor, Tensor]:
+        """(N, 4 * height, 4 * width) logits and (N,) predicted IoUs, for windows of one shape."""
+        windows = [
+            [
+                p.window.crop(level, level.shape[-1] // p.features[-1].shape[-1])
+                for level in p.features
+            ]
+            for p in prompts
+        ]
+        *finer, tokens = (torch.stack(level).float() for level in zip(*windows, strict=True))
+        sizes = [2 * p.features[-1].shape[:0:-1] for p in prompts]
+        corners = tokens.new_tensor([p.box for p in prompts]) * tokens.new_tensor(sizes) * _STRIDE
+        # SAM adds half a pixel, as it takes a corner for a pixel's index.
+        sparse, dense = self.sam.prompt_encoder(None, None, corners[:, None] - 0.5, None)
+        logits, ious, *_ = self.sam.mask_decoder(
+            image_embeddings=tokens,
+            image_positional_embeddings=torch.stack(
+                [p.window.crop(self.positions) for p in prompts]
+            ),
+            sparse_prompt_embeddings=sparse,
+            dense_prompt_embeddings=dense[..., :1, :1],
+            multimask_output=False,
+            **({"high_resolution_features": finer} if finer else {}),
+        )
+        return logits[:, 0, 0], ious[:, 0, 0]
+
+
+def batches_of_one_shape(prompts: Sequence[Prompt], batch_size: int) -> Iterator[list[int]]:
+    """Indices into `prompts`, in groups that `SegmentAnything.decode` takes."""
+    by_shape = defaultdict(list)
+    for row, prompt in enumerate(prompts):
+        by_shape[prompt.window.width, prompt.window.height].append(row)
+    for rows in by_shape.values():
+        yield from (rows[start : start + batch_size] for start in range(0, len(rows), batch_size))
+
+
+def _model_type(source: str, revision: str) -> str | None:
+    from transformers import PretrainedConfig
+
+    return PretrainedConfig.get_config_dict(source, revision=revision)[0].get("model_type")
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """It draws a progress bar, and warns that SAM 2's files are those of a video model."""
+    from transformers.utils import logging
+
+    verbosity, has_bar = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if has_bar:
+            logging.enable_progress_bar()
+
+
+class Sam2(SegmentAnything):
+    """SAM 2 and 2.1, of any size."""
+
+    kinds = ("sam2", "sam2_video")
+
+    def _load(self, source: str, revision: str) -> tuple[Any, dict[str, Any]]:
+        from transformers import Sam2Config, Sam2Model
+
+        demand = "SIZE must be a multiple of 32, from 224 to 2048"
+        require("EVIDENCE.REFINER.", {demand: self.size in range(_CLOSE_UP_SIZE, 2049, 32)})
+        config = Sam2Config.from_pretrained(source, revision=revision)
+        config.prompt_encoder_config.image_size = self.size
+        return Sam2Model.from_pretrained(
+            source, revision=revision, config=config, dtype=torch.float32, output_loading_info=True
+        )
+
+    def encode(self, photo: Tensor) -> list[Tensor]:
+        return self._encode_at(photo, self.size)
+
+    def close_up(self, photo: Tensor, box: Sequence[float]) -> Segment | None:
+        size = np.array(photo.shape[:0:-1])
+        start, end = np.reshape(box, (2, 2)) * size
+        side, shrinking = (end - start).max(), size.max() / self.size
+        if shrinking < _LEAST_SHRINKING or side / shrinking > _SMALL_SIDE:
+            return None
+        extent = np.clip(np.ceil(_CLOSE_UP_CONTEXT * side), _STRIDE, None).clip(max=size)
+        origin = ((start + end - extent) / 2).round().clip(0, size - extent)
+        (left, top), (right, bottom) = origin.astype(int), (origin + extent).astype(int)
+        features = self._encode_at(photo[:, top:bottom, left:right], _CLOSE_UP_SIZE)
+        in_crop = (np.stack([start, end]) - origin) / extent
+        (segment,) = self.segment(features, torch.from_numpy(in_crop).view(1, 4))
+        covered = (np.reshape(segment.extent, (2, 2)) * extent + origin) / size
+        return segment._replace(extent=tuple(covered.flatten().tolist()))
+
+    def _encode_at(self, photo: Tensor, size: int) -> list[Tensor]:
+        # SAM 2 was trained on images that were stretched to a square.
+        pixels, decoder = self._normalized(photo, size, size), self.sam.mask_decoder
+        finest, finer, tokens = self.sam.vision_encoder(pixels).fpn_hidden_states
+        tokens = tokens + self.sam.no_memory_embedding.view(-1, 1, 1)
+        return [decoder.conv_s0(finest)[0], decoder.conv_s1(finer)[0], tokens[0]]
+
+
+@REFINER_REGISTRY.register()
+class Sam2Tiny(Sam2):
+    """SAM 2.1 tiny, with a mask decoder that was trained here on loose boxes."""
+
+    name, repository, size = "sam2", "facebook/sam2.1-hiera-tiny", 672
+    decoder_weights = "ev://weights/sam2-decoder.safetensors"
+
+
+@REFINER_REGISTRY.register()
+class Sam2Small(Sam2):
+    """SAM 2.1 small, as published."""
+
+    name, repository = "sam2-small", "facebook/sam2.1-hiera-small"
+
+
+@REFINER_REGISTRY.register()
+class Sam2BasePlus(Sam2):
+    """SAM 2.1 base plus, as published."""
+
+    name, repository = "sam2-base-plus", "facebook/sam2.1-hiera-base-plus"
+
+
+@REFINER_REGISTRY.register()
+class Sam2Large(Sam2):
+    """SAM 2.1 large, as published."""
+
+    name, repository = "sam2-large", "facebook/sam2.1-hiera-large"
+
+
+@REFINER_REGISTRY.register()
+class Sam(SegmentAnything):
+    """The first SAM, with ViT-B. Its input size is fixed."""
+
+    name, repository, kinds = "sam", "facebook/sam-vit-base", ("sam",)
+
+    def _load(self, source: str, revision: str) -> tuple[Any, dict[str, Any]]:
+        from transformers import SamModel
+
+        return SamModel.from_pretrained(
+            source, revision=revision, dtype=torch.float32, output_loading_info=True
+        )
+
+    def encode(self, photo: Tensor) -> list[Tensor]:
+        # SAM was trained on images that were padded to a square.
+        size, longest = self.sam.config.vision_config.image_size, max(photo.shape[1:])
+        rows, columns = (max(1, round(side / longest * size / _STRIDE)) for side in photo.shape[1:])
+        pixels = self._normalized(photo, rows * _STRIDE, columns * _STRIDE)
+        padded = F.pad(pixels, (0, size - pixels.shape[3], 0, size - pixels.shape[2]))
+        return [self.sam.vision_encoder(padded)[0][0, :, :rows, :columns]]
