@@ -139,9 +139,6 @@ class BrightRefiner(MaskRefiner):
 
     name, calls = "bright", Counter()
 
-    def __init__(self, options):
-        super().__init__()
-
     def encode(self, photo):
         self.calls["images"] += 1
         return [photo.float()]

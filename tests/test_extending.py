@@ -255,3 +255,25 @@ def test_a_detector_needs_only_outputs(documented, tiny_config, image_folder, tm
         torch.testing.assert_close(
             sorted(boxes), sorted(expected), atol=1, rtol=0, check_dtype=False
         )
+
+
+def test_the_documented_refiner_gives_each_box_its_ellipse(
+    tiny_config, tiny_weights, image_folder, tmp_path
+):
+    code = next(block for block in python_blocks("extending.md") if "MaskRefiner" in block)
+    (tmp_path / "ellipses.py").write_text(code)
+    command = ["predict", image_folder / "test_1.png", "--output", "labels", "--import", "ellipses"]
+    command += [
+        "--masks",
+        "ellipses",
+        "--config-file",
+        tiny_config,
+        "--opts",
+        "MODEL.WEIGHTS",
+        tiny_weights,
+    ]
+    done = run_python("-m", "ev_detectron", *command, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    annotations = json.loads((tmp_path / "labels/predictions.json").read_text())["annotations"]
+    best = max(annotations, key=lambda annotation: annotation["score"])
+    assert best["area"] / (best["bbox"][2] * best["bbox"][3]) == pytest.approx(0.785, abs=0.12)

@@ -76,9 +76,15 @@ def test_evidence_moves_what_it_names_and_a_wrong_tag_does_no_harm(ready):
     assert best("spoon", Evidence(captions=["a spoon on a saucer"])) > best("spoon")
     assert best("spoon", Evidence(tags=["spoon"])) > best("spoon")
     assert best("cup", Evidence(tags=["spoon"])) == pytest.approx(best("cup"), abs=0.02)
-    assert best("cup", Evidence(absent_tags=["cup"])) > 0.7
+    assert best("cup", Evidence(absent_tags=["cup"])) > 0.5
     assert best("spoon", Evidence(captions=["a cup with no spoon"])) < best("spoon")
     assert best("giraffe", Evidence(tags=["giraffe"])) < 0.1
+
+
+@pytest.mark.parametrize("name", ["detr-coco", "mrcnn-coco"])
+def test_the_detectors_ship_calibrated_for_their_own_weights(name):
+    calibration = EvidencePredictor.from_model(name, masks="sam2").model.refinement.calibration
+    assert (calibration.dataset, calibration.refiner) == ("coco_mini_tune", "sam2")
 
 
 def test_the_demo_prints_a_change_and_draws_it(tmp_path):

@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""Condition a sample photo on a caption and a tag, and draw what changed."""
+"""Condition a sample photo on a caption and an absent tag, and draw what changed."""
 
 import shlex
 from pathlib import Path
@@ -9,7 +9,7 @@ from skimage import data
 
 from ev_detectron_cli import main
 
-EVIDENCE = ["--caption", "A wooden bench in a garage", "--tags", "bike"]
+EVIDENCE = ["--caption", "A wooden bench in a garage", "--absent", "chair"]
 OUTPUT = Path("output/demo")
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from ..evaluation import EvaluationSet
 from ..inference import launch
 from ..loading import load_model
 from ..loading.config_files import overridden
-from ..tuning.calibration import fit_calibration
+from ..tuning.calibration import TooFewObjects, fit_calibration
 from ..tuning.searches import search_default
 from ..tuning.tuner import Tuner, check_disjoint
 from .common import config_from
@@ -68,8 +68,13 @@ def _run_process(cfg: CfgNode, args: argparse.Namespace) -> None:
             summary.append("No setting beat plain inference on this split.")
     if refinement:
         model.refinement = refinement
-        tuner.calibration = fit_calibration(tuner.config(), model, data)
-        summary.append(f"Scores are calibrated for the masks of {refinement.name} on {data.name}.")
+        try:
+            tuner.calibration = fit_calibration(tuner.config(), model, data)
+            summary.append(f"Scores are calibrated for {refinement.name} on {data.name}.")
+        except TooFewObjects as error:
+            if not searches:
+                raise
+            summary.append(f"No calibration was fitted. {error}")
     if comm.is_main_process():
         _report(tuner, " ".join(summary), folder / "tuned.yaml")
 

@@ -79,7 +79,8 @@ def _placed_texts(
     taken: list[Corners],
 ) -> list[_Text]:
     """The texts that fit, for the largest objects first. None hides a smaller object."""
-    texts, room = [], _MOST_TEXT * size[0] * size[1]
+    texts: list[_Text] = []
+    room = _MOST_TEXT * size[0] * size[1]
     for found in sorted(objects, key=lambda found: -_area(found.box)):
         text = f"{found.name} {min(found.score, 0.99):.0%}"
         width, height = _text_size(text, font)

@@ -31,6 +31,10 @@ _LEAST_RIGHT = 10
 _PULL = 1.0
 
 
+class TooFewObjects(InputError):
+    """The data set is too small to calibrate on."""
+
+
 class _CandidateScoring(InstanceScoring):
     """Collects the refiner's candidates, each with what the calibration reads."""
 
@@ -67,7 +71,7 @@ def fit_calibration(cfg: CfgNode, model: EvidenceModel, data: EvaluationSet) -> 
     run_trials(trials, scoring, "candidates")
     (features, _, right), *with_evidence = (scoring.examples(trial.results) for trial in trials)
     if right.sum() < _LEAST_RIGHT:
-        raise InputError(
+        raise TooFewObjects(
             f"The model finds {right.sum():.0f} of the objects of '{data.name}', and calibrating "
             f"its scores takes {_LEAST_RIGHT} or more. Give more labelled images."
         )

@@ -144,6 +144,7 @@ def test_bad_labels_come_first_and_their_suspects_are_marked(tmp_path, visit):
     collection = Collection(
         [ImageFile(tmp_path / "sure", "sure")], [], {}, Evidence(), exhaustive=False
     )
+    collection.jobs(ClassNames(["cat"]), reads_any_caption=False)
     (tmp_path / "report.html").write_bytes(review_page(results, collection, {}, "none", 0.5))
     page = visit(tmp_path / "report.html")
     assert names(page) == ["wrong", "missed", "sure"]

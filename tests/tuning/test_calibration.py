@@ -130,6 +130,9 @@ def test_the_energy_needs_only_a_refiner(tuned, cli, image, image_folder, tmp_pa
     assert scored["energy_map"].mean() == pytest.approx(scored["energy"], abs=1e-3)
 
 
-def test_too_few_labels_are_refused(cli):
+def test_too_few_labels_give_no_calibration_and_lose_no_search(cli, tmp_path, capsys):
     assert "Give more labelled images" in cli("tune", "--masks", "bright", "--calibrate-only")
     assert "needs a refiner" in cli("tune", "--calibrate-only")
+    assert cli("tune", "--masks", "bright", "--search", "EVIDENCE.WEIGHTS.STEPS", 1) is None
+    assert "No calibration was fitted" in capsys.readouterr().out
+    assert load_config(tmp_path / "out/tuned.yaml").EVIDENCE.WEIGHTS.STEPS == 1

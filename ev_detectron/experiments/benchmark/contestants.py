@@ -20,6 +20,7 @@ from .naive import naive_conditioning
 
 STOCK, NAIVE, PLAIN, TWO_STEPS = "stock", "naive weights, two steps", "none", "weights, two steps"
 ENCODED = "default, on an encoded image"
+UNREFINED = "default, without the refiner"
 _STOCK_ARCHITECTURES = {"EvidenceRCNN": "GeneralizedRCNN", "EvidenceDeepLab": "SemanticSegmentor"}
 _TWO_STEPS = {"EVIDENCE.WEIGHTS.STEPS": 2, "EVIDENCE.WEIGHTS.MET_LOSS": 0.0}
 
@@ -67,7 +68,7 @@ def contestants(predictor: EvidencePredictor) -> Iterator[Contestant]:
         if model.refinement:
             unrefined = copy.copy(model)
             unrefined.refinement = None
-            yield ours(f"{default}, without the refiner", precision, default, unrefined)
+            yield ours(UNREFINED, precision, default, unrefined)
         if type(stock.model) is not type(model.network) and "posterior" in usable:
             adapted = adapt(stock.model)
             adapted.configure_classes(model.classes)

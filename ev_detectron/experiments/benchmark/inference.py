@@ -25,6 +25,7 @@ from .contestants import (
     PLAIN,
     STOCK,
     TWO_STEPS,
+    UNREFINED,
     Contestant,
     contestants,
     default_name,
@@ -121,6 +122,7 @@ def _ratios(rows: list[_Row], default: str) -> str:
             (default, (PLAIN, precision)),
             ("posterior", (PLAIN, precision)),
             (TWO_STEPS, (NAIVE, "exact")),
+            (default, (UNREFINED, precision)),
             (ENCODED, (default, precision)),
         ]
         for name, other in dict.fromkeys(pairs):

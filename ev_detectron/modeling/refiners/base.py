@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from detectron2.config import CfgNode
 from torch import Tensor, nn
 
 from ...registry import NamedRegistry
@@ -27,6 +28,10 @@ class Segment(NamedTuple):
 
 class MaskRefiner(nn.Module):
     """A segmenter that encodes an image once, and then gives a mask for any box in it."""
+
+    def __init__(self, options: CfgNode) -> None:
+        """`options` is `EVIDENCE.REFINER`."""
+        super().__init__()
 
     def encode(self, photo: Tensor) -> list[Tensor]:
         """The features of a (3, H, W) RGB image, whose bytes are on the CPU."""

@@ -17,7 +17,8 @@ LABEL_SCORE = 0.3
 _NEARLY_LABEL_SCORE = LABEL_SCORE - 1e-6
 # Two masks are of one object over this IoU.
 _SAME_OBJECT_IOU = 0.6
-# So are two of a class if one covers this much of the other, unless both are more likely than not.
+# A detection that is probably wrong is also part of a better one that covers this much of it, and
+# would only cut a hole into that. Within a class, it may also be the one that covers.
 _SAME_OBJECT_COVER = 0.7
 
 
@@ -72,7 +73,7 @@ class Candidates(NamedTuple):
             self.instances.pred_classes.cpu().numpy()[rows],
             overlaps(masks, of_row=True),
         )
-        nested = (np.maximum(covers, covers.T) > _SAME_OBJECT_COVER) & (classes[:, None] == classes)
+        nested = np.maximum(covers, covers.T * (classes[:, None] == classes)) > _SAME_OBJECT_COVER
         same_object = (overlaps(masks) > _SAME_OBJECT_IOU) | (nested & (scores[rows, None] < 0.5))
         best: list[int] = []
         for index in range(len(rows)):

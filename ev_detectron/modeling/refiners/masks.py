@@ -129,7 +129,7 @@ def _without_specks(pixels: np.ndarray) -> np.ndarray:
     _, parts, stats, _ = cv2.connectedComponentsWithStats(pixels.view(np.uint8), connectivity=8)
     if len(areas := stats[1:, cv2.CC_STAT_AREA]) < 2:
         return pixels
-    return np.append(False, areas >= min(_SPECK * areas.sum(), areas.max()))[parts]
+    return np.append(False, areas >= min(_SPECK * areas.sum(), areas.max()))[parts.astype(np.intp)]
 
 
 def _without_pinholes(pixels: np.ndarray) -> np.ndarray:
@@ -140,4 +140,4 @@ def _without_pinholes(pixels: np.ndarray) -> np.ndarray:
         return pixels
     filled = stats[:, cv2.CC_STAT_AREA] < _PINHOLE * np.count_nonzero(pixels)
     filled[:2] = True, False
-    return filled[parts[1:-1, 1:-1]]
+    return filled[parts[1:-1, 1:-1].astype(np.intp)]

@@ -105,7 +105,7 @@ class SegmentAnything(MaskRefiner):
     decoder_weights = ""
 
     def __init__(self, options: CfgNode) -> None:
-        super().__init__()
+        super().__init__(options)
         self.source = name = options.WEIGHTS or self.repository
         source, revision = (name, "main") if os.path.isdir(name) else split_revision(name)
         self.size = options.SIZE or self.size
@@ -137,7 +137,7 @@ class SegmentAnything(MaskRefiner):
         self.register_buffer("positions", positions.detach(), persistent=False)
         self.requires_grad_(False).eval()
 
-    def _load(self, source: str, revision: str) -> tuple[Any, dict[str, Any]]:
+    def _load(self, source: str, revision: str) -> Any:
         """The model, and `transformers`' report on its keys."""
         raise NotImplementedError
 
@@ -244,12 +244,12 @@ class Sam2(SegmentAnything):
 
     kinds = ("sam2", "sam2_video")
 
-    def _load(self, source: str, revision: str) -> tuple[Any, dict[str, Any]]:
+    def _load(self, source: str, revision: str) -> Any:
         from transformers import Sam2Config, Sam2Model
 
         demand = "SIZE must be a multiple of 32, from 224 to 2048"
         require("EVIDENCE.REFINER.", {demand: self.size in range(_CLOSE_UP_SIZE, 2049, 32)})
-        config = Sam2Config.from_pretrained(source, revision=revision)
+        config: Any = Sam2Config.from_pretrained(source, revision=revision)
         config.prompt_encoder_config.image_size = self.size
         return Sam2Model.from_pretrained(
             source, revision=revision, config=config, dtype=torch.float32, output_loading_info=True
@@ -316,7 +316,7 @@ class Sam(SegmentAnything):
 
     name, repository, kinds = "sam", "facebook/sam-vit-base", ("sam",)
 
-    def _load(self, source: str, revision: str) -> tuple[Any, dict[str, Any]]:
+    def _load(self, source: str, revision: str) -> Any:
         from transformers import SamModel
 
         return SamModel.from_pretrained(

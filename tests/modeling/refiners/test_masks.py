@@ -64,7 +64,7 @@ def test_a_mask_stays_near_its_box_and_is_never_empty():
 
 def test_a_small_object_keeps_its_pixels_from_the_surer_one_under_it():
     table, cup = rectangle(0, 0, 60, 50, logit=9), rectangle(20, 20, 30, 30)
-    found = labelled((table, 0, 0.99), (cup, 1, 0.4))
+    found = labelled((table, 0, 0.99), (cup, 1, 0.6))
     assert (found.pred_masks.numpy() == [(table > 0) & (cup < 0), cup > 0]).all()
 
 
@@ -78,6 +78,8 @@ def test_neighbours_are_parted_by_their_logits():
     [
         (rectangle(0, 0, 38, 40), 1, 0.8, False),
         (rectangle(0, 0, 20, 20), 0, 0.4, False),
+        # A cat's nose, taken for a carrot, must leave no hole in the cat.
+        (rectangle(0, 0, 20, 20), 1, 0.4, False),
         # A child in front of an adult.
         (rectangle(0, 0, 20, 20), 0, 0.8, True),
     ],
