@@ -51,6 +51,7 @@ setup(
         "networkx>=3.0",
         "numpy",
         "openpyxl>=3.1",
+        "openvino>=2026.0; platform_machine in 'x86_64 AMD64' and sys_platform != 'darwin'",
         "pillow>=11.3",
         # conda-forge's Pillow is built without AVIF.
         "pillow-avif-plugin>=1.5",
@@ -65,13 +66,17 @@ setup(
         "timm>=1.0",
         "tqdm",
         "transformers>=4.56",
+        "xxhash>=3.0",
     ],
     extras_require={
+        "benchmark": ["onnx", "onnxruntime"],
         "demo": ["scikit-image"],
         "dev": [
             "build",
             "markdown-it-py",
             "mypy",
+            "onnx",
+            "onnxruntime",
             "playwright",
             "pytest",
             "ruff",

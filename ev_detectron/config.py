@@ -92,6 +92,11 @@ def add_evidence_config(cfg: CN) -> None:
     # which round differently. "bfloat16" also halves the precision of the heavy layers. "auto" is
     # "bfloat16" for a ready model's own weights where the hardware has it, and else "float32".
     ev.PRECISION = "float32"
+    # What runs the frozen layers, unless the precision is "exact": "pytorch", "compile" for
+    # `torch.compile`, or "auto", which is OpenVINO on an x86 CPU and else PyTorch.
+    ev.RUNTIME = "auto"
+    # The disk space for frozen features that `train`, `compare` and `tune` reuse. 0 stores none.
+    ev.DISK_CACHE_GB = 10.0
     # Images to read at once. Those of one size share a backbone pass. 0 means 1 on a CPU, where
     # batches gain nothing, and 8 on a GPU.
     ev.BATCH_SIZE = 0

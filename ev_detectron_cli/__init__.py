@@ -5,6 +5,7 @@ once. The commands themselves are in `ev_detectron.cli`.
 """
 
 import importlib
+import os
 import sys
 from collections.abc import Iterable
 
@@ -18,6 +19,8 @@ def main(argv: Iterable[str] | None = None) -> None:
     argv = list(sys.argv[1:] if argv is None else argv)
     args = build_parser(__version__).parse_args(argv)
     args.command_line = ["ev-detectron", *argv]
+    # Huge pages spare large tensors most page faults. PyTorch reads this at its first allocation.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     from ev_detectron.cli.common import run_guarded
 
     run_guarded(importlib.import_module(f"ev_detectron.cli.{args.command}").run, args)

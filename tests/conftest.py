@@ -11,6 +11,13 @@ from ev_detectron import EvidencePredictor, EvidenceTrainer, load_config
 from ev_detectron.conditioning.shared_state import cpu_threads
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EV_DETECTRON_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")

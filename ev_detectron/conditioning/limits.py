@@ -5,6 +5,7 @@ functions take the excess back. They act on detections that are more likely than
 promise holds at any score cut from 0.5.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -97,11 +98,22 @@ def limit_counts(
     ranking = logits if ranked_by is None else ranked_by
     priority = _scores(beliefs, ranking, found.regions, found.columns)
     order = priority.argsort(descending=True, stable=True)
-    for column, count in allowed.items():
-        rows = order[found.columns[order] == column]
-        earlier = F.pad(before.scores[before.columns == column], (0, len(rows)))
-        ceilings[rows[count:]] = earlier[count : len(rows)]
+    columns = found.columns[order]
+    ranks = _ranks_in_column(columns)
+    limits = columns.new_tensor(
+        [min(allowed.get(c, _MOST_PAIRS), _MOST_PAIRS) for c in range(logits.shape[1])]
+    )
+    same_place = (columns[:, None] == before.columns) & (
+        ranks[:, None] == _ranks_in_column(before.columns)
+    )
+    earlier = (same_place * before.scores).sum(dim=1)
+    ceilings[order] = torch.where(ranks < limits[columns], 1, earlier)
     return _capped(beliefs, logits, boxes, found, ceilings)
+
+
+def _ranks_in_column(columns: Tensor) -> Tensor:
+    """For each entry, how many before it have its column."""
+    return (columns[:, None] == columns).tril(-1).sum(dim=1)
 
 
 def _capped(
@@ -110,13 +122,14 @@ def _capped(
     """Lower each detection to its ceiling, or to just under 0.5 if that is higher."""
     # The slope keeps their order.
     ceilings = torch.maximum(ceilings, LIKELY_SCORE - 0.05 * (1 - found.scores) - 1e-4)
-    over = found.scores > ceilings + 1e-9
-    if not over.any():
+    (over,) = (found.scores > ceilings + 1e-9).nonzero().T
+    if not len(over):
         return logits
     with torch.no_grad():
         factors = torch.ones_like(logits)
-        for column in found.columns[over].unique().tolist():
-            rows = over & (found.columns == column)
+        columns, order = found.columns[over].sort(stable=True)
+        counts = Counter(columns.tolist())
+        for column, rows in zip(counts, over[order].split(list(counts.values())), strict=True):
             lowered = (ceilings[rows] / found.scores[rows]).to(factors)
             corners = class_boxes(boxes, column)
             if corners is not None and found.boxes is not None:

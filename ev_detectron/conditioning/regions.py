@@ -1,11 +1,14 @@
 """Beliefs over regions that overlap, and the distinct objects among them."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import cv2
+import numpy as np
 import torch
-from detectron2.layers import nms
 from torch import Tensor
 from torch.nn import functional as F
+from torchvision.ops import box_convert
 
 from ..modeling import BeliefSet
 
@@ -32,16 +35,58 @@ def class_boxes(boxes: Tensor | None, column: int) -> Tensor | None:
     return boxes[:, 4 * column : 4 * column + 4]
 
 
-def distinct_objects(log_odds: Tensor, boxes: Tensor | None) -> Tensor:
-    """The best region of each object that one class may have, best first."""
-    best, regions = log_odds.detach().topk(min(_MOST_CANDIDATES, len(log_odds)))
+class DistinctObjects(NamedTuple):
+    """For each of some classes, the best region of each object that it may have, best first.
+
+    Attributes:
+        regions: (classes, most objects) indices, padded with zeros.
+        counts: how many objects each class has.
+    """
+
+    regions: Tensor
+    counts: list[int]
+
+    @property
+    def is_object(self) -> Tensor:
+        """Booleans like `regions`, which are false for the padding."""
+        ranks = torch.arange(self.regions.shape[1], device=self.regions.device)
+        return ranks < self.regions.new_tensor(self.counts)[:, None]
+
+
+def distinct_objects(
+    log_odds: Tensor, boxes: Tensor | None, columns: Sequence[int]
+) -> DistinctObjects:
+    """From (regions, columns) log-odds, with at least one region.
+
+    The few plausible regions of all classes go to the host together, as an NMS on a GPU would wait
+    for it once for each class.
+    """
+    best, regions = log_odds.detach().T.topk(min(_MOST_CANDIDATES, len(log_odds)))
     plausible = best > _LOWEST_LOG_ODDS
     # The best region stays in any case, so that there is one to raise.
-    plausible[:1] = True
-    best, regions = best[plausible], regions[plausible]
+    plausible[:, 0] = True
+    rows, ranks = plausible.nonzero().T
+    regions = regions[rows, ranks]
+    table = torch.stack([rows, regions], dim=1).double()
     if boxes is not None:
-        regions = regions[nms(boxes[regions].float(), best.float(), SAME_OBJECT_IOU)]
-    return regions[:_MOST_OBJECTS]
+        by_class = boxes.detach().unflatten(1, (-1, 4))
+        corners = by_class[regions, rows.new_tensor(columns)[rows].clamp(max=by_class.shape[1] - 1)]
+        table = torch.cat([table, box_convert(corners.double(), "xyxy", "xywh")], dim=1)
+    candidates = table.cpu().numpy()
+    starts = np.searchsorted(candidates[:, 0], range(1, len(columns)))
+    kept = [_after_nms(of_class)[:_MOST_OBJECTS, 1] for of_class in np.split(candidates, starts)]
+    counts = list(map(len, kept))
+    padded = np.zeros((len(kept), max(counts)), np.int64)
+    padded[np.arange(max(counts)) < np.array(counts)[:, None]] = np.concatenate(kept)
+    return DistinctObjects(torch.from_numpy(padded).to(log_odds.device), counts)
+
+
+def _after_nms(candidates: np.ndarray) -> np.ndarray:
+    """Rows are best first, and end with a box's x, y, width and height if they have one."""
+    if len(candidates) == 1 or candidates.shape[1] == 2:
+        return candidates
+    scores = list(range(len(candidates), 0, -1))
+    return candidates[cv2.dnn.NMSBoxes(candidates[:, 2:].tolist(), scores, 0, SAME_OBJECT_IOU)]
 
 
 def log_none(log_odds: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from ..modeling import EvidenceModel
 from ..modeling.adapters import OpaqueModel
 from ..modeling.protocol import EARLY_OUTPUTS
 from ..runtime import Activations, Graph
-from ..runtime.backends import BACKENDS
+from ..runtime.backends import BACKENDS, RUNTIMES
 from ..runtime.backends.arithmetic import has_bfloat16
 from ..runtime.parameters import device_of, eval_mode
 from .method import ConditioningMethod, NonFiniteStep, build_methods, resolve_method
@@ -51,7 +51,9 @@ class ConditionedModel(nn.Module):
         self._methods = build_methods(cfg, model, self.method)
         self._cpu_threads = cfg.EVIDENCE.CPU_THREADS
         self._precision, self._batch_size = cfg.EVIDENCE.PRECISION, cfg.EVIDENCE.BATCH_SIZE
+        self._runtime = cfg.EVIDENCE.RUNTIME
         demands = {
+            f"RUNTIME must be one of {RUNTIMES}": self._runtime in RUNTIMES,
             f"PRECISION must be one of {PRECISIONS}": self._precision in PRECISIONS,
             "BATCH_SIZE must be 0 or more": self._batch_size >= 0,
         }
@@ -77,6 +79,10 @@ class ConditionedModel(nn.Module):
     def batch_size(self) -> int:
         """How many images pass the backbone together."""
         return self._batch_size or (_GPU_BATCH if device_of(self.model).type == "cuda" else 1)
+
+    def graph(self) -> Graph:
+        """The model's stages, with the back end that the config asks for."""
+        return self.model.graph(self.precision, self._runtime)
 
     def train(self, mode: bool = True) -> "ConditionedModel":
         """Does nothing: Detectron2's evaluation loop must not switch the wrapped model's modes."""
@@ -117,7 +123,7 @@ class ConditionedModel(nn.Module):
 
         Each value is computed on first use, or by `run_trunk`.
         """
-        return self._activations(self.model.graph(self.precision), inputs)
+        return self._activations(self.graph(), inputs)
 
     def _activations(self, graph: Graph, inputs: Inputs) -> Activations:
         return Activations(graph, {"inputs": [self.model.plain_inputs(inputs)]})
@@ -138,7 +144,7 @@ class ConditionedModel(nn.Module):
 
     def encode_all(self, images: Iterable[Inputs]) -> Iterator[tuple[Inputs, Activations]]:
         """Each of `images` with what `encode` makes of it. They share the trunk in batches."""
-        remaining, graph = iter(images), self.model.graph(self.precision)
+        remaining, graph = iter(images), self.graph()
         while batch := list(islice(remaining, self.batch_size)):
             encoded = [self._activations(graph, inputs) for inputs in batch]
             if len(batch) > 1:

@@ -17,6 +17,7 @@ from ..conditioning.doubt import doubt
 from ..errors import InputError
 from ..evidence import Evidence
 from ..runtime import Activations
+from ..runtime.feature_store import FeatureStore
 from .metrics.base import Scoring
 
 
@@ -107,7 +108,11 @@ def _run_one_model(
     quiet = not comm.is_main_process()
     batches = tqdm(data.batches(trials[0].cfg), desc=data.name, unit="image", disable=quiet)
     images = (inputs for (inputs,) in batches if inputs["image_id"] in labelled)
-    for inputs, fresh in trials[0].conditioned.encode_all(images):
+    first = trials[0].conditioned
+    graph, gigabytes = first.graph(), trials[0].cfg.EVIDENCE.DISK_CACHE_GB
+    store = FeatureStore(graph, first.model.frozen_features(graph), gigabytes)
+    for inputs, fresh in first.encode_all(images):
+        fresh.store = store
         with encodings.of(inputs, fresh) as shared:
             plain_results: dict[str, list[dict[str, Any]]] = {}
             for trial in trials:

@@ -8,11 +8,14 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar, TypeVar
 
+from detectron2.config import CfgNode
 from detectron2.utils import comm
 from torch import distributed
 
+from ..config import with_evidence_keys
 from ..errors import InputError, suggestion
 from ..inference import EvidencePredictor
+from ..loading.config_files import overridden
 from ..runtime import Activations
 from .collection import Job
 from .image_files import find_images
@@ -24,6 +27,7 @@ from .store import SETUP, SUMMARY, Record, Store, digest
 
 # One machine may finish its images long before another.
 _TIMEOUT = timedelta(days=30)
+_LEAST_FOR_CONVERSION = 10
 
 PathLike = str | os.PathLike[str]
 Names = str | Iterable[str] | None
@@ -62,6 +66,13 @@ class Project:
         self._namesakes = namesakes(self.images, earlier)
         # File names are chosen among all of these, so that no image takes an earlier one's files.
         self._all_names = list(dict.fromkeys([*earlier, *(image.name for image in self.images)]))
+
+    def _load_predictor(self, cfg: CfgNode) -> EvidencePredictor:
+        """For a few photos it stays in PyTorch, as they would be done before OpenVINO was ready."""
+        cfg = with_evidence_keys(cfg)
+        if len(self._all_names) < _LEAST_FOR_CONVERSION and cfg.EVIDENCE.RUNTIME == "auto":
+            cfg = overridden(cfg, {"EVIDENCE.RUNTIME": "pytorch"})
+        return EvidencePredictor(cfg)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

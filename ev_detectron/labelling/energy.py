@@ -13,7 +13,6 @@ from PIL import Image
 
 from ..domains.base import colorize
 from ..errors import InputError
-from ..inference import EvidencePredictor
 from ..modeling.layers.unet import resized
 from ..outputs.pictures import draw_panels
 from ..runtime import Activations
@@ -41,7 +40,7 @@ class EnergyProject(Project):
         # Release 0.1.0 kept no list of its heat maps.
         store = Store(output, "energy", is_ours=is_own_map)
         super().__init__(inputs, store, pictures=pictures, drop_missing=drop_missing)
-        self.predictor = EvidencePredictor(cfg)
+        self.predictor = self._load_predictor(cfg)
         self.calibration = self.predictor.calibration
         self._jobs = {image.name: Job(image) for image in self.images}
         self._heat_maps = map_files(self._PICTURES, self._all_names)

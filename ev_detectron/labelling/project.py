@@ -89,7 +89,7 @@ class LabellingProject(Project):
             # Refuse a wrong evidence file before the slow load.
             if sources and "EVIDENCE" in model and (classes := classes_before_loading(model)):
                 collection.jobs(classes, reads_any_caption=_reads_any_caption(model))
-            model = EvidencePredictor(model)
+            model = self._load_predictor(model)
         if not isinstance(model, EvidencePredictor):
             raise InputError("`model` must be a name, a config or an EvidencePredictor.")
         self.predictor = model

@@ -32,6 +32,9 @@ _WITHOUT_EFFECT = (
     "MODEL.WEIGHTS",
     "MODEL.DEVICE",
     "EVIDENCE.DATASETS.",
+    "EVIDENCE.DISK_CACHE_GB",
+    # It changes only the rounding, and follows the size of the collection.
+    "EVIDENCE.RUNTIME",
     "EVIDENCE.TRAIN.",
     "EVIDENCE.TEST.",
 )

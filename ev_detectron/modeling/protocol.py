@@ -202,9 +202,9 @@ class EvidenceModel(nn.Module):
         """Inference, from "inputs" to "outputs": Detectron2's lists of dicts, one an image."""
         raise NotImplementedError
 
-    def graph(self, precision: str = "exact") -> Graph:
+    def graph(self, precision: str = "exact", runtime: str = "auto") -> Graph:
         """The stages, with the back end for `precision`. Raises `InputError` if they are faulty."""
-        backend, stages = BACKENDS[precision](self), self.stages()
+        backend, stages = BACKENDS[precision](self, runtime), self.stages()
         graph = Graph(self, stages, backend)
         allowed, early = EARLY_OUTPUTS.get(self.task, ()), set(self.early_outputs)
         demands = {
@@ -225,6 +225,18 @@ class EvidenceModel(nn.Module):
         if not self.refinement:
             return graph
         return Graph(self, self.refinement.stages(self, stages), backend)
+
+    def frozen_features(self, graph: Graph) -> set[str]:
+        """The values worth keeping on disk: with them, a plain prediction needs no trunk."""
+        trunk = graph.upstream(self.latent_features) | graph.batched_values
+        read = {
+            value
+            for name, stage in graph.stages.items()
+            if name not in trunk
+            for value in stage.inputs
+        }
+        refined = {"refiner_features"} & graph.stages.keys()
+        return {*self.latent_features, *(read & graph.batched_values), *refined}
 
     def read_output(self, values: Activations, name: str) -> list[dict[str, Any]]:
         """The value `name`. An early output that the model lacks is derived from "outputs"."""

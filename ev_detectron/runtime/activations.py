@@ -4,12 +4,14 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from detectron2.structures import Instances
 from torch import Tensor
 
+from .feature_store import FeatureStore
 from .graph import Graph
 
 
@@ -29,12 +31,16 @@ class Activations:
 
     `vary` derives a variant that shares every value its change does not reach. So the frozen
     prefix runs once, however many steps, methods and pieces of evidence follow.
+
+    Attributes:
+        store: if it is set on plain activations, they take the values that it keeps from there.
     """
 
     def __init__(
         self, graph: Graph, known: Mapping[str, Any], *, differentiable: bool = False
     ) -> None:
         self.graph = graph
+        self.store: FeatureStore | None = None
         self._values = dict(known)
         self._differentiable = differentiable
         self._parent: Activations | None = None
@@ -100,7 +106,7 @@ class Activations:
     def compute(self, names: Iterable[str]) -> None:
         """Compute and keep these values now, in place of on first use."""
         for name in names:
-            self._value(name)
+            self.peek(name)
 
     def compact(self, also_drop: Iterable[str] = ()) -> int:
         """Drop the values that no caller has read. Returns about how many bytes remain."""
@@ -114,7 +120,7 @@ class Activations:
 
         Only the tensors that it shares with the plain activations are copied.
         """
-        value, plain = self._value(name), self
+        value, plain = self.peek(name), self
         while plain._parent is not None:
             plain = plain._parent
         plain._values.pop(name, None)
@@ -131,13 +137,16 @@ class Activations:
 
     def __getitem__(self, name: str) -> Any:
         self._asked_for.add(name)
-        return self._value(name)
+        return self.peek(name)
 
-    def _value(self, name: str) -> Any:
+    def peek(self, name: str) -> Any:
+        """The value, which `compact` may drop again."""
         if name in self._values:
             return self._values[name]
         with torch.set_grad_enabled(self._differentiable):
-            if self._parent is None or name in self._stale:
+            if self.store:
+                self._values[name] = self.store.fetch(self, name, partial(self._compute, name))
+            elif self._parent is None or name in self._stale:
                 self._compute(name)
             elif name in self._new_edits:
                 self._values[name] = self._edited(self._parent[name], self._new_edits[name])
@@ -145,25 +154,30 @@ class Activations:
                 return self._parent[name]
         return self._values[name]
 
-    def _compute(self, name: str) -> None:
+    def _compute(self, name: str) -> Any:
         if self._batch and name in self.graph.batched_values:
             batch, row = self._batch
             self._values[name] = batch[name][row : row + 1]
-            return
+            return self._values[name]
         stage = self.graph.stages[name]
-        inputs = [self._value(read) for read in stage.inputs]
+        inputs = [self.peek(read) for read in stage.inputs]
         inputs += [flagged in self._replaced for flagged in stage.edit_flags]
         outputs = self.graph.run(name, inputs, self._parameters)
         self._values.update(outputs)
+        if self.store:
+            # Their own reads will not reach the store, as they are known now.
+            for other in outputs.keys() - {name}:
+                self.store.fetch(self, other, partial(outputs.get, other))
         for edited, edit in self._edits:
             if edited in outputs:
                 self._values[edited] = self._edited(self._values[edited], edit)
+        return self._values[name]
 
     def _edited(self, value: Tensor | None, edit: Edit) -> Tensor | None:
         if value is None:
             return None
         if isinstance(edit, ReadingEdit):
-            return edit.run(value, *map(self._value, edit.reads))
+            return edit.run(value, *map(self.peek, edit.reads))
         return edit(value)
 
 

@@ -21,6 +21,8 @@ class Stage:
         batched: whether its inputs and outputs are tensors with a row for each image.
         edit_flags: names among `inputs`. After its inputs, `run` takes a bool for each: whether
             that value was edited or given, and so may differ from what its stage makes.
+        faster_run: for a heavy stage, what an optimising back end calls in place of `run`. It may
+            round differently.
     """
 
     inputs: Sequence[str]
@@ -32,6 +34,7 @@ class Stage:
     _: KW_ONLY
     batched: bool = False
     edit_flags: Sequence[str] = ()
+    faster_run: Callable[..., Any] | None = None
 
     @property
     def output_names(self) -> Sequence[str]:

@@ -1,9 +1,8 @@
-"""Keeping frozen features in memory, so that training runs the frozen layers once a view."""
+"""Keeping frozen features, so that training runs the frozen layers once for each view."""
 
-import copy
-import hashlib
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from detectron2.config import CfgNode
@@ -13,43 +12,49 @@ from ..errors import InputError
 from ..modeling import EvidenceModel
 from ..modeling.layers.fusion import EVIDENCE_INPUT
 from ..runtime import Activations
+from ..runtime.feature_store import FeatureStore
+from ..runtime.fingerprints import digest
 from ..runtime.parameters import eval_mode
 from .feature_crops import FeatureCropper
 
 
-class _Packed:
-    """One image's feature. Maps take 8 bits a value, with a scale for each channel."""
+class _Packed(NamedTuple):
+    """One image's feature, on the CPU. Maps take 8 bits a value.
 
-    def __init__(self, feature: Tensor) -> None:
-        self.dtype = feature.dtype
-        self.scale = None
-        if feature.dim() == 3:
-            feature = feature.permute(1, 2, 0).float()
-            scale = feature.abs().amax(dim=(0, 1)).clamp(min=1e-6) / 127
-            feature, self.scale = (
-                (feature / scale).round_().to(torch.int8).contiguous(),
-                scale.cpu(),
-            )
-        self.values = feature.cpu()
+    Attributes:
+        values: a map as (H, W, C) bytes, or any other feature as it is.
+        scale: a map's (C,) factors, in the feature's own type. It is empty for other features.
+    """
+
+    values: Tensor
+    scale: Tensor
 
     def cut(self, window: tuple[slice, ...]) -> "_Packed":
-        part = copy.copy(self)
-        part.values = self.values[window]
-        return part
+        return self._replace(values=self.values[window])
+
+
+def _pack(values: Activations, name: str) -> tuple[Tensor, Tensor]:
+    feature = values[name][0]
+    if feature.dim() != 3:
+        return feature.cpu(), torch.empty(0)
+    pixels = feature.permute(1, 2, 0).float()
+    scale = pixels.abs().amax(dim=(0, 1)).clamp(min=1e-6) / 127
+    return (pixels / scale).round_().to(torch.int8).contiguous().cpu(), scale.to(
+        "cpu", feature.dtype
+    )
 
 
 def _collate(features: list[_Packed], device: torch.device) -> Tensor:
-    if features[0].scale is None:
+    if not len(features[0].scale):
         return torch.stack([feature.values for feature in features]).to(device)
     shape = [max(sizes) for sizes in zip(*(f.values.shape for f in features), strict=True)]
     # Bytes are what travels to a GPU, and all at once.
     packed, scales = torch.zeros(len(features), *shape, dtype=torch.int8), []
     for row, feature in zip(packed, features, strict=True):
-        assert feature.scale is not None
         height, width, _ = feature.values.shape
         row[:height, :width] = feature.values
         scales.append(feature.scale)
-    batch = packed.to(device).to(features[0].dtype)
+    batch = packed.to(device).to(scales[0].dtype)
     return batch.mul_(torch.stack(scales).to(batch)[:, None, None]).permute(0, 3, 1, 2)
 
 
@@ -60,7 +65,12 @@ class FeatureCache:
     """
 
     def __init__(
-        self, model: EvidenceModel, names: Sequence[str], gigabytes: float, crop_size: int = 0
+        self,
+        model: EvidenceModel,
+        names: Sequence[str],
+        gigabytes: float,
+        crop_size: int = 0,
+        disk_gigabytes: float = 0,
     ) -> None:
         self._model, self._graph, self._names = model, model.graph(), list(names)
         trained = [name for name, value in model.named_parameters() if value.requires_grad]
@@ -72,8 +82,9 @@ class FeatureCache:
                     "layers before it with MODEL.BACKBONE.FREEZE_AT or EVIDENCE.TRAIN.FROZEN."
                 )
         self._cropper = FeatureCropper(model, names, crop_size) if crop_size else None
+        self._store = FeatureStore(self._graph, names, disk_gigabytes)
         self._free_bytes = gigabytes * 2**30
-        self._entries: dict[tuple, dict[str, _Packed]] = {}
+        self._entries: dict[str, dict[str, _Packed]] = {}
 
     def __call__(
         self, batched_inputs: list[dict[str, Any]]
@@ -91,12 +102,16 @@ class FeatureCache:
         return batch, {name: _collate([e[name] for e in entries], device) for name in self._names}
 
     def _entry(self, image: Tensor) -> dict[str, _Packed]:
-        key = (image.shape, hashlib.sha256(image.contiguous().numpy().data).digest())
-        if key in self._entries:
+        if (key := digest(image)) in self._entries:
             return self._entries[key]
         with eval_mode(self._model):
             values = Activations(self._graph, {"inputs": [{"image": image}]})
-            entry = {name: _Packed(values[name][0]) for name in self._names}
+            entry = {
+                name: _Packed(
+                    *self._store.fetch(values, name, partial(_pack, values, name), "packed")
+                )
+                for name in self._names
+            }
         if (size := sum(packed.values.nbytes for packed in entry.values())) <= self._free_bytes:
             self._free_bytes -= size
             self._entries[key] = entry
@@ -108,4 +123,10 @@ def build_feature_cache(cfg: CfgNode, model: EvidenceModel) -> FeatureCache | No
     options = cfg.EVIDENCE.TRAIN
     if not options.CACHE_FEATURES and not options.CACHE_CROP:
         return None
-    return FeatureCache(model, options.CACHE_FEATURES, options.CACHE_GB, options.CACHE_CROP)
+    return FeatureCache(
+        model,
+        options.CACHE_FEATURES,
+        options.CACHE_GB,
+        options.CACHE_CROP,
+        cfg.EVIDENCE.DISK_CACHE_GB,
+    )

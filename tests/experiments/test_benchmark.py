@@ -4,6 +4,7 @@ from support import REPO, run_python
 
 from ev_detectron.experiments.benchmark import inference
 from ev_detectron.experiments.benchmark.measuring import peak_bytes, with_spread
+from ev_detectron.runtime.backends.conversion import has_openvino
 
 
 def tables(text):
@@ -79,5 +80,19 @@ def test_scaling_runs_the_real_command(tiny_config, tiny_weights):
     done = run_python(REPO / "tools/benchmark.py", *arguments, "MODEL.WEIGHTS", tiny_weights)
     assert done.returncode == 0, done.stderr
     assert "7/7" in done.stderr
-    (megabytes,) = (row[1] for key, row in tables(done.stdout).items() if key[0] == "7")
+    (megabytes,) = (row[0] for key, row in tables(done.stdout).items() if key[0] == "7")
     assert 100 < int(megabytes) < 4000
+
+
+@pytest.mark.skipif(not has_openvino(), reason="needs OpenVINO")
+def test_the_peers_predict_what_the_stock_model_does(cli, capsys):
+    only = "stock,posterior,openvino,onnxruntime"
+    opts = ["EVIDENCE.METHOD", "posterior"]
+    assert cli("benchmark", "inference", "--images", 3, "--only", only, opts=opts) is None
+    rows = tables(capsys.readouterr().out)
+    for name in ("openvino", "onnxruntime"):
+        assert float(rows[name, "float32"][2]) == pytest.approx(
+            float(rows["stock", "exact"][2]), abs=1
+        )
+        assert (f"posterior (default) / {name}", "float32") in rows
+    assert float(rows["stock", "exact"][2]) > 5

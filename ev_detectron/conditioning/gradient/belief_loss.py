@@ -1,7 +1,7 @@
 """A loss on the model's own class beliefs, for gradient steps without an evidence head."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from ...evidence import Claim
 from ...modeling import BeliefSet
 from ...runtime import Activations
 from ..posterior.pixels import pooled_logits
-from ..regions import class_boxes, class_log_odds, distinct_objects, log_none
+from ..regions import class_log_odds, distinct_objects
 
 # A claim whose probability is 0.9 or more has no loss, however many claims there are.
 _MET = -math.log(0.9)
@@ -26,28 +26,32 @@ def belief_loss(
     by_column = {beliefs.columns[index]: claim for index, claim in claims.items()}
     if beliefs.dense:
         costs = _pixel_costs(pooled_logits(logits), by_column)
+    elif not len(logits):
+        costs = logits.sum(dim=1)
     else:
         boxes = activations[beliefs.boxes] if beliefs.boxes else None
         log_odds = class_log_odds(beliefs, logits, list(by_column))
-        costs = torch.stack(
-            [
-                _object_cost(odds[distinct_objects(odds, class_boxes(boxes, column))], claim)
-                for odds, (column, claim) in zip(log_odds.T, by_column.items(), strict=True)
-            ]
-        )
+        objects = distinct_objects(log_odds, boxes, list(by_column))
+        of_objects = log_odds.T.gather(1, objects.regions)
+        costs = _object_costs(of_objects, objects.is_object, list(by_column.values()))
     return (costs - _MET).relu().sum().float()
 
 
-def _object_cost(log_odds: Tensor, claim: Claim) -> Tensor:
-    """`log_odds` are those of the distinct objects, best first."""
-    if not claim.present or not len(log_odds):
-        return -log_none(log_odds)
-    if claim.least == 1 and not claim.exact:
-        # From 1 - prod(1 - p), with a floor that keeps the gradient where all p are tiny.
-        believed = (-log_none(log_odds).expm1()).clamp(min=1e-300).log()
-        return -torch.maximum(believed, F.logsigmoid(log_odds[0]))
-    cost = -F.logsigmoid(log_odds[: claim.least]).sum()
-    return cost - log_none(log_odds[claim.least :]) if claim.exact else cost
+def _object_costs(log_odds: Tensor, is_object: Tensor, claims: Sequence[Claim]) -> Tensor:
+    """A cost for each claim, from (claims, objects) log-odds that are best first."""
+    most = log_odds.shape[1]
+    # An absent class has exactly no object.
+    stated = [
+        (min(c.least, most), c.exact, c.least == 1) if c.present else (0, True, False)
+        for c in claims
+    ]
+    least, exact, single = log_odds.new_tensor(stated).T
+    log_is, log_is_not = (F.logsigmoid(sign * log_odds) * is_object for sign in (1, -1))
+    is_stated = torch.arange(most, device=log_odds.device) < least[:, None]
+    counted = torch.where(is_stated, log_is, exact[:, None] * log_is_not).sum(dim=1)
+    # From 1 - prod(1 - p), with a floor that keeps the gradient where all p are tiny.
+    any_one = (-log_is_not.sum(dim=1).expm1()).clamp(min=1e-300).log()
+    return -torch.where(single > exact, torch.maximum(any_one, log_is[:, 0]), counted)
 
 
 def _pixel_costs(logits: Tensor, claims: Mapping[int, Claim]) -> Tensor:

@@ -96,21 +96,24 @@ def apply_presence(
         shift = torch.zeros_like(logits)
         for columns in filter(None, (capped, [c for c in present if c not in capped])):
             by_class = class_log_odds(beliefs, logits + shift, columns)
-            for column, log_odds in zip(columns, by_class.T, strict=True):
+            found = distinct_objects(by_class, boxes, columns)
+            for column, log_odds, regions, count in zip(columns, by_class.T, *found, strict=True):
                 corners = class_boxes(boxes, column)
-                change = _class_shift(beliefs, likelihoods[column], settings, log_odds, corners)
+                change = _class_shift(
+                    likelihoods[column], settings, log_odds, regions[:count], corners
+                )
                 shift[:, column] = change.to(shift)
     return logits + shift
 
 
 def _class_shift(
-    beliefs: BeliefSet,
     likelihood: Likelihood,
     settings: ObjectSettings,
     log_odds: Tensor,
+    objects: Tensor,
     boxes: Tensor | None,
 ) -> Tensor:
-    objects, boost = distinct_objects(log_odds, boxes), torch.zeros_like(log_odds)
+    boost = torch.zeros_like(log_odds)
     if boxes is not None:
         sizes = box_area(boxes[objects].clamp(0, 1)).clamp(min=0).sqrt()
         boost[objects] = likelihood.boost * sizes.to(boost)
@@ -146,7 +149,9 @@ def _count_shift(log_odds: Tensor, objects: Tensor, likelihood: Likelihood) -> T
     for object_log_odds in log_odds[objects, None].masked_fill(left_out, -torch.inf):
         one_more = F.pad(log_counts[:, :-1], (1, 0), value=-torch.inf) + object_log_odds[:, None]
         log_counts = torch.logaddexp(log_counts, one_more)
-    log_likelihood = likelihood.of_counts(torch.arange(size + 2).to(log_odds))
+    log_likelihood = likelihood.of_counts(
+        torch.arange(size + 2, dtype=log_odds.dtype, device=log_odds.device)
+    )
     shifts = (log_counts + log_likelihood[1:]).logsumexp(dim=1)
     shifts -= (log_counts + log_likelihood[:-1]).logsumexp(dim=1)
 

@@ -47,7 +47,8 @@ def pixel_posterior(
     """
     present = [column for column, likelihood in likelihoods.items() if likelihood.present]
     absent = [column for column, likelihood in likelihoods.items() if not likelihood.present]
-    allowed = [column for column in range(logits.shape[1]) if column not in absent]
+    ruled_out = set(absent)
+    allowed = [column for column in range(logits.shape[1]) if column not in ruled_out]
     with torch.no_grad():
         prior = settings.slope * (class_leads(logits) - settings.midpoint)
         pixels = logits[0].flatten(1)

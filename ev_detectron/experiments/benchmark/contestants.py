@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +15,16 @@ from ...config import without_crop
 from ...evidence import Evidence
 from ...inference import EvidencePredictor
 from ...loading.config_files import overridden
-from ...modeling import EvidenceModel, adapt
+from ...modeling import EvidenceDETR, EvidenceModel, adapt
 from .naive import naive_conditioning
+from .peers import PEERS, peer
+from .stock_pipeline import detr_and_sam2
 
 STOCK, NAIVE, PLAIN, TWO_STEPS = "stock", "naive weights, two steps", "none", "weights, two steps"
 ENCODED = "default, on an encoded image"
 UNREFINED = "default, without the refiner"
+IN_PYTORCH = "pytorch, default method"
+STOCK_PIPELINE = "transformers, DETR and SAM 2"
 _STOCK_ARCHITECTURES = {"EvidenceRCNN": "GeneralizedRCNN", "EvidenceDeepLab": "SemanticSegmentor"}
 _TWO_STEPS = {"EVIDENCE.WEIGHTS.STEPS": 2, "EVIDENCE.WEIGHTS.MET_LOSS": 0.0}
 
@@ -32,11 +36,13 @@ class Contestant(NamedTuple):
 
     Attributes:
         prepare: from a BGR image and its evidence, to the call that is timed.
+        on_request: whether it runs only if it is named, as it is slow to set up.
     """
 
     name: str
     precision: str
     prepare: Callable[[np.ndarray, Evidence], Call]
+    on_request: bool = False
 
 
 def contestants(predictor: EvidencePredictor) -> Iterator[Contestant]:
@@ -47,9 +53,16 @@ def contestants(predictor: EvidencePredictor) -> Iterator[Contestant]:
 
     def ours(name: str, precision: str, method: str, model: EvidenceModel = model) -> Contestant:
         settings = {"EVIDENCE.PRECISION": precision, **(_TWO_STEPS if name == TWO_STEPS else {})}
+        settings |= {"EVIDENCE.RUNTIME": "pytorch"} if name == IN_PYTORCH else {}
         conditioned = ConditionedModel(overridden(cfg, settings), model, method)
         prepare = _on_encoded if name == ENCODED else _from_image
         return Contestant(name, precision, partial(prepare, predictor, conditioned))
+
+    if model.refinement and isinstance(model, EvidenceDETR):
+        pipeline = cache(partial(detr_and_sam2, cfg, model.classes))
+        yield Contestant(
+            STOCK_PIPELINE, "exact", lambda image, _: partial(pipeline(), image), on_request=True
+        )
 
     usable = usable_methods(model)
     if "weights" in usable:
@@ -65,6 +78,10 @@ def contestants(predictor: EvidencePredictor) -> Iterator[Contestant]:
                 )
         if default != PLAIN:
             yield ours(ENCODED, precision, default)
+        yield ours(IN_PYTORCH, precision, default)
+        for name in (name for name, (*_, precisions) in PEERS.items() if precision in precisions):
+            build = cache(partial(peer, stock.model, name, precision))
+            yield Contestant(name, precision, partial(_on_peer, predictor, build), on_request=True)
         if model.refinement:
             unrefined = copy.copy(model)
             unrefined.refinement = None
@@ -98,6 +115,13 @@ def _from_image(
     predictor: EvidencePredictor, model: ConditionedModel, image: np.ndarray, evidence: Evidence
 ) -> Call:
     return lambda: model.predict(model.encode(predictor.inputs(image)), evidence)
+
+
+def _on_peer(
+    predictor: EvidencePredictor, build: Callable[[], Any], image: np.ndarray, evidence: Evidence
+) -> Call:
+    predict = build()
+    return lambda: predict(predictor.inputs(image))
 
 
 def _on_encoded(

@@ -21,9 +21,11 @@ from ...outputs.base import Result
 from ...runtime.parameters import device_of
 from .contestants import (
     ENCODED,
+    IN_PYTORCH,
     NAIVE,
     PLAIN,
     STOCK,
+    STOCK_PIPELINE,
     TWO_STEPS,
     UNREFINED,
     Contestant,
@@ -31,6 +33,7 @@ from .contestants import (
     default_name,
 )
 from .measuring import describe_hardware, peak_bytes, timed, with_spread
+from .peers import PEERS
 
 
 @dataclass
@@ -47,13 +50,13 @@ def benchmark_inference(cfg: CfgNode, dataset: str, images: int, only: Collectio
 
     Args:
         images: how many to time, from the first.
-        only: the contestants to keep, by their first word.
+        only: the contestants to keep, by their first word. By default, all but the peers.
     """
     predictor = EvidencePredictor(cfg)
     model, device = predictor.model, device_of(predictor.model)
     data = EvaluationSet(cfg, dataset, model)
     data.check(predictor.conditioned)
-    data.records = data.labelled[:images]
+    spare, data.records = data.labelled[::-1][:2], data.labelled[:images]
     if not data.records:
         raise InputError(f"The data set '{dataset}' has no labels to score this model against.")
     rows = _choose([_Row(contestant) for contestant in contestants(predictor)], only)
@@ -61,11 +64,16 @@ def benchmark_inference(cfg: CfgNode, dataset: str, images: int, only: Collectio
     weights = sum(tensor.nbytes for tensor in chain(model.parameters(), model.buffers()))
 
     with cpu_threads(cfg.EVIDENCE.CPU_THREADS):
-        first = data.records[0]
-        for row in tqdm(rows, desc="memory", unit="contestant"):
-            # This pass also warms it up.
-            call = row.contestant.prepare(read_image(first["file_name"], "BGR"), first["evidence"])
-            row.peak_bytes = weights + peak_bytes(call, device)
+        # No image is both warmed up on and timed, unless there are no others.
+        for row in tqdm(rows, desc="warm-up", unit="contestant"):
+            for record in spare[: 1 + (row.contestant.name == "torch.compile")]:
+                call = row.contestant.prepare(
+                    read_image(record["file_name"], "BGR"), record["evidence"]
+                )
+                if row.contestant.on_request:
+                    call()
+                else:
+                    row.peak_bytes = weights + peak_bytes(call, device)
         _time_interleaved(rows, scoring, device)
         hardware = describe_hardware(device)
     header = f"{data.description}. {hardware}. Medians, with quartiles in brackets."
@@ -76,7 +84,8 @@ def _choose(rows: list[_Row], only: Collection[str]) -> list[_Row]:
     words = [row.contestant.name.split()[0].rstrip(",") for row in rows]
     for word in set(only) - set(words):
         raise InputError(f"--only: no contestant is '{word}'.{suggestion(word, words)}")
-    return [row for row, word in zip(rows, words, strict=True) if not only or word in only]
+    pairs = zip(rows, words, strict=True)
+    return [row for row, word in pairs if word in only or not (only or row.contestant.on_request)]
 
 
 def _time_interleaved(rows: list[_Row], scoring: Scoring, device: torch.device) -> None:
@@ -100,7 +109,9 @@ def _table(rows: list[_Row], scoring: Scoring) -> str:
             row.contestant.precision,
             with_spread(row.seconds, 3),
             # The encoded image was there before the call.
-            "" if row.contestant.name == ENCODED else f"{row.peak_bytes / 1e6:.0f}",
+            ""
+            if row.contestant.name == ENCODED or not row.peak_bytes
+            else f"{row.peak_bytes / 1e6:.0f}",
             f"{scoring.scores(row.results, measure, details=False).resampled(once)[0]:.2f}",
             row.conditioned or "",
         ]
@@ -122,6 +133,9 @@ def _ratios(rows: list[_Row], default: str) -> str:
             (default, (PLAIN, precision)),
             ("posterior", (PLAIN, precision)),
             (TWO_STEPS, (NAIVE, "exact")),
+            (default, (IN_PYTORCH, precision)),
+            *((default, (name, precision)) for name in PEERS),
+            (default, (STOCK_PIPELINE, "exact")),
             (default, (UNREFINED, precision)),
             (ENCODED, (default, precision)),
         ]
@@ -129,7 +143,11 @@ def _ratios(rows: list[_Row], default: str) -> str:
             above, below = by_key.get((name, precision)), by_key.get(other)
             if above and below and above is not below:
                 time = with_spread(np.divide(above.seconds, below.seconds))
-                memory = "" if name == ENCODED else f"{above.peak_bytes / below.peak_bytes:.2f}"
+                memory = (
+                    ""
+                    if name == ENCODED or not below.peak_bytes
+                    else f"{above.peak_bytes / below.peak_bytes:.2f}"
+                )
                 lines.append([f"{name} / {other[0]}", precision, time, memory])
     columns = ["ratio", "precision", "time", "peak memory"]
     return tabulate(lines, columns, tablefmt="github", disable_numparse=True)

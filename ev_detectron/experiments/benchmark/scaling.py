@@ -2,23 +2,29 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
 from detectron2.config import CfgNode
 from tabulate import tabulate
 
+from ...conditioning.shared_state import cpu_threads
 from ...data.files.coco import Record
+from ...data.files.images import read_image
 from ...errors import InputError
 from ...evaluation import EvaluationSet
-from ...loading import load_model
+from ...inference import EvidencePredictor
 from ...runtime.parameters import device_of
-from .measuring import describe_hardware
+from .measuring import describe_hardware, timed
+
+_MOST_TIMED_AGAIN = 200
 
 
 def benchmark_scaling(
@@ -29,18 +35,35 @@ def benchmark_scaling(
     Args:
         flags: further arguments of `predict`.
     """
-    model = load_model(cfg)
-    data = EvaluationSet(cfg, dataset, model)
+    predictor = EvidencePredictor(cfg)
+    data = EvaluationSet(cfg, dataset, predictor.model)
     lines = []
     for count in counts:
         with tempfile.TemporaryDirectory() as folder:
-            _link_images(list(islice(cycle(data.records), count)), Path(folder))
+            records = list(islice(cycle(data.records), count))
+            _link_images(records, Path(folder))
             Path(folder, "config.yaml").write_text(cfg.dump(), encoding="utf-8")
-            seconds, peak = _predict(Path(folder), flags)
-        lines.append([count, f"{seconds:.0f}", f"{seconds / count:.3f}", f"{peak / 1e6:.0f}"])
-    columns = ["images", "seconds, with start-up", "seconds an image", "peak resident MB"]
+            seconds, warm, peak = _predict(Path(folder), flags)
+        line = [count, f"{seconds:.0f}", f"{peak / 1e6:.0f}"]
+        if count > 1:
+            each = warm / (count - 1)
+            line.append(f"{each:.3f}")
+            if count <= _MOST_TIMED_AGAIN:
+                line.append(f"{each / _model_seconds(predictor, records):.2f}")
+        lines.append(line + [""] * (5 - len(line)))
+    columns = ["images", "seconds, with start-up", "peak resident MB"]
+    columns += ["seconds for each further image", "that / the model's own"]
     table = tabulate(lines, columns, tablefmt="github", disable_numparse=True)
-    return f"{data.description}. {describe_hardware(device_of(model))}.\n\n{table}\n"
+    with cpu_threads(cfg.EVIDENCE.CPU_THREADS):
+        hardware = describe_hardware(device_of(predictor.model))
+    return f"{data.description}. {hardware}.\n\n{table}\n"
+
+
+def _model_seconds(predictor: EvidencePredictor, records: Sequence[Record]) -> float:
+    """The mean time from a decoded image to its conditioned output, without the first image."""
+    device = device_of(predictor.model)
+    calls = (partial(predictor, read_image(r["file_name"], "BGR"), r["evidence"]) for r in records)
+    return statistics.mean([timed(call, device)[0] for call in calls][1:])
 
 
 def _link_images(records: Sequence[Record], folder: Path) -> None:
@@ -53,8 +76,8 @@ def _link_images(records: Sequence[Record], folder: Path) -> None:
             print(json.dumps({"file_name": link.name, **record["evidence"].to_dict()}), file=file)
 
 
-def _predict(folder: Path, flags: Sequence[str]) -> tuple[float, int]:
-    """The seconds that the command took, and its peak resident bytes."""
+def _predict(folder: Path, flags: Sequence[str]) -> tuple[float, float, int]:
+    """The command's seconds, those after its first image's record, and its peak resident bytes."""
     command = [sys.executable, "-m", "ev_detectron", "predict", str(folder / "images"), *flags]
     for flag, name in (
         ("evidence", "evidence.jsonl"),
@@ -62,11 +85,13 @@ def _predict(folder: Path, flags: Sequence[str]) -> tuple[float, int]:
         ("output", "out"),
     ):
         command += [f"--{flag}", str(folder / name)]
-    start = time.perf_counter()
+    start = time.time()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise InputError(f"`ev-detectron predict` ended with status {process.returncode}.")
+    end = time.time()
+    first = min(path.stat().st_mtime for path in (folder / "out").rglob("*.jsonl"))
     # Linux counts in kilobytes, and macOS in bytes.
-    return time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return end - start, end - first, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)

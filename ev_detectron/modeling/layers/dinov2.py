@@ -8,10 +8,11 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...errors import InputError
+from ...runtime import accelerated
 
 _PATCH = 14
 _SIZES = ("small", "base", "large")
@@ -60,8 +61,15 @@ class DINOv2(Backbone):
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
         """Each output's (N, C, H / stride, W / stride) map, for (N, 3, H, W) pixels."""
-        indices = [block - 1 for block in self._blocks]
-        maps = self.vit.forward_intermediates(pixels, indices, norm=True, intermediates_only=True)
+        from timm.layers import resample_abs_pos_embed
+
+        # OpenVINO would take a third of the whole pass to prepare this for each new size.
+        grid = [side // _PATCH for side in pixels.shape[2:]]
+        positions = resample_abs_pos_embed(
+            self.vit.pos_embed, grid, list(self.vit.patch_embed.grid_size)
+        )
+        by_patch = positions[0, 1:].T.unflatten(1, grid).expand(len(pixels), -1, -1, -1)
+        maps = accelerated(_Blocks(self.vit, self._blocks), multiple=1)(pixels, by_patch)
         return self._join(dict(zip(self._blocks, maps, strict=True)))
 
     def _join(self, by_block: Mapping[int, Tensor]) -> dict[str, Tensor]:
@@ -69,6 +77,27 @@ class DINOv2(Backbone):
             name: F.avg_pool2d(torch.cat([by_block[b] for b in blocks], dim=1), self._pooling[name])
             for name, blocks in self._outputs.items()
         }
+
+
+class _Blocks(nn.Module):
+    """From pixels and each patch's position embedding to the chosen blocks' (N, C, h, w) maps."""
+
+    def __init__(self, vit: Any, chosen: list[int]) -> None:
+        super().__init__()
+        self.vit, self.chosen = vit, chosen
+
+    def forward(self, pixels: Tensor, positions: Tensor) -> tuple[Tensor, ...]:
+        vit, maps = self.vit, []
+        patches = vit.patch_embed(pixels) + positions.permute(0, 2, 3, 1)
+        class_token = (vit.cls_token + vit.pos_embed[:, :1]).expand(patches.shape[0], -1, -1)
+        tokens = torch.cat([class_token, patches.flatten(1, 2)], dim=1)
+        for number, block in enumerate(vit.blocks, 1):
+            tokens = block(tokens)
+            if number in self.chosen:
+                maps.append(
+                    vit.norm(tokens)[:, 1:].reshape(patches.shape).permute(0, 3, 1, 2).contiguous()
+                )
+        return tuple(maps)
 
 
 @BACKBONE_REGISTRY.register()

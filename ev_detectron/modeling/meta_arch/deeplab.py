@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from ...config import without_crop
 from ...errors import require
 from ...evidence import ClassNames
-from ...runtime import Activations, Stage
+from ...runtime import Activations, Stage, accelerated
 from ..domain_model import DomainModel, on_grid
 from ..heads import EvidenceHeads, build_evidence_heads
 from ..layers.dense_heads import DenseHeads, build_dense_heads
@@ -172,7 +172,7 @@ class EvidenceDeepLab(SemanticSegmentor, DomainModel):
         preprocess = partial(normalized_batch, self, divisibility=self._divisibility)
         return [
             *trunk_stages(preprocess, self.backbone),
-            Stage([top], encoded, lambda x: aspp(self.input_dropout(x)), [aspp], heavy=True),
+            Stage([top], encoded, nn.Sequential(self.input_dropout, aspp), [aspp], heavy=True),
             *(fusion.stages({"encoded": "aspp"}, self.classes) if fusion else []),
         ]
 
@@ -190,9 +190,9 @@ class EvidenceDeepLab(SemanticSegmentor, DomainModel):
 
     def _join(self, level: nn.ModuleDict, coarse: Tensor, fine: Tensor) -> Tensor:
         """One level of the V3+ decoder."""
-        fine = level["project_conv"](self.input_dropout(fine))
+        fine = accelerated(level["project_conv"])(self.input_dropout(fine))
         coarse = F.interpolate(coarse, fine.shape[-2:], mode="bilinear")
-        return level["fuse_conv"](torch.cat([fine, coarse], dim=1))
+        return accelerated(level["fuse_conv"])(torch.cat([fine, coarse], dim=1))
 
     def _presence(self, images: ImageList, logits: Tensor) -> Tensor:
         maps = unpadded(images, logits)

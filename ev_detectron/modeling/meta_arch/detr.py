@@ -16,13 +16,14 @@ from torchvision.ops import box_convert
 
 from ...errors import InputError, require
 from ...evidence import ClassNames
-from ...runtime import Activations, Stage
+from ...runtime import Activations, Stage, accelerated
 from ..layers.detr_loss import set_losses
 from ..layers.detr_transformer import DetrDecoder, DetrEncoder
 from ..protocol import BeliefSet, class_columns, configured_classes
 from ..stages.backbone import normalized_batch, trunk_stages
 from ..stages.grid import unpadded
 from ..stages.instances import DETECTOR_OUTPUTS, copy_instances
+from ..stages.mask_head import mask_logits
 from ..trainable import TrainableModel
 
 # The mask head learns on true boxes whose sides are moved by about this fraction of their size.
@@ -185,10 +186,10 @@ class EvidenceDETR(TrainableModel):
         ]
 
     def _encode(self, images: ImageList, res5: Tensor) -> list[Tensor]:
-        return [self.encoder(feature) for feature in unpadded(images, res5)]
+        return [accelerated(self.encoder)(feature) for feature in unpadded(images, res5)]
 
     def _decode(self, memory: list[Tensor]) -> Tensor:
-        return torch.cat([self.decoder(feature) for feature in memory])
+        return torch.cat([accelerated(self.decoder)(feature) for feature in memory])
 
     def _locate(self, queries: Tensor) -> Tensor:
         return box_convert(self.bbox_pred(queries).sigmoid(), "cxcywh", "xyxy").clamp(0, 1).detach()
@@ -202,7 +203,7 @@ class EvidenceDETR(TrainableModel):
                 by_query[queries] for by_query, (queries, _) in zip(boxes, used, strict=True)
             ]
             crops = self.mask_pooler([feature.float() for feature in maps], regions)
-            masks = self.mask_head.layers(crops).sigmoid()  # type: ignore[operator]
+            masks = mask_logits(self.mask_head, crops).sigmoid()
             by_image = masks.split(list(map(len, regions)))
             for instances, image_masks, (_, rows) in zip(detections, by_image, used, strict=True):
                 instances.pred_masks = image_masks[rows]

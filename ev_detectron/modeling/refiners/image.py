@@ -25,6 +25,23 @@ _MOST_KEPT_MASKS = 500
 Box = tuple[float, ...]
 
 
+def rgb_photo(inputs: Mapping[str, Any], input_format: str) -> Tensor:
+    """An input's "refiner_photo", or else its "image", which is in `input_format`."""
+    if (photo := inputs.get("refiner_photo")) is None:
+        photo = inputs["image"].float().round().clamp(0, 255).byte().expand(3, -1, -1)
+        photo = photo.flip(0) if input_format == "BGR" else photo
+    return photo.cpu()
+
+
+def mask_size(inputs: Mapping[str, Any]) -> tuple[int, int]:
+    """The height and width at which an input's masks are made."""
+    height, width = inputs["image"].shape[-2:]
+    if "height" in inputs and "width" in inputs:
+        scale = min(_MASK_SIDE / max(inputs["height"], inputs["width"]), 1)
+        height, width = (max(round(inputs[side] * scale), 1) for side in ("height", "width"))
+    return height, width
+
+
 class RefinerImage(NamedTuple):
     """The refiner's features of one image, and its answers so far, which further evidence reuses.
 
@@ -41,20 +58,6 @@ class RefinerImage(NamedTuple):
     size: tuple[int, int]
     masks: dict[Box, tuple[Mask, float]]
     close_ups: dict[Box, Mask | None]
-
-    @classmethod
-    def encode(
-        cls, refiner: MaskRefiner, inputs: Mapping[str, Any], input_format: str
-    ) -> "RefinerImage":
-        """Encode an input's "refiner_photo", or else its "image", which is in `input_format`."""
-        if (photo := inputs.get("refiner_photo")) is None:
-            photo = inputs["image"].float().round().clamp(0, 255).byte().expand(3, -1, -1)
-            photo = photo.flip(0) if input_format == "BGR" else photo
-        height, width = inputs["image"].shape[-2:]
-        if "height" in inputs and "width" in inputs:
-            scale = min(_MASK_SIDE / max(inputs["height"], inputs["width"]), 1)
-            height, width = (max(round(inputs[side] * scale), 1) for side in ("height", "width"))
-        return cls(refiner, photo.cpu(), refiner.encode(photo.cpu()), (height, width), {}, {})
 
     def candidates(self, detected: Instances, claims: Mapping[int, int]) -> Candidates:
         """Segment detections, which are best first. `claims` are PRESENT or COUNTED, by class."""

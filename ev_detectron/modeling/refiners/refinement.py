@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from detectron2.structures import Boxes, Instances
+from torch import Tensor
 
 from ...errors import InputError
 from ...runtime import Stage
@@ -18,7 +19,7 @@ from ...runtime.parameters import device_of
 from ..stages.instances import at_output_size, with_boxes
 from .base import MaskRefiner
 from .calibration import ScoreCalibration
-from .image import RefinerImage
+from .image import RefinerImage, mask_size, rgb_photo
 from .labels import Candidates
 
 if TYPE_CHECKING:
@@ -67,7 +68,13 @@ class Refinement:
         refining = [
             Stage([unrefined], "unrefined", _upright_instances),
             Stage([], "refiner", lambda: self.refiner.to(device_of(model))),
-            Stage(["refiner", "inputs"], "refiner_image", self._encode, heavy=True),
+            Stage(["inputs"], "refiner_photos", self._photos),
+            Stage(["refiner", "refiner_photos"], "refiner_features", _encode, heavy=True),
+            Stage(
+                ["refiner", "inputs", "refiner_photos", "refiner_features"],
+                "refiner_image",
+                _images,
+            ),
             # Class indices, each with PRESENT or COUNTED. A method edits it.
             Stage([], "claims", dict),
             Stage(["refiner_image", source, "claims"], "candidates", self._segment),
@@ -80,8 +87,8 @@ class Refinement:
         merge = Stage(["inputs", "model_outputs", "refined"], "outputs", _merged)
         return [*others, _renamed(last, "outputs", "model_outputs"), *refining, merge]
 
-    def _encode(self, refiner: MaskRefiner, inputs: list[dict[str, Any]]) -> list[RefinerImage]:
-        return [RefinerImage.encode(refiner, record, self._input_format) for record in inputs]
+    def _photos(self, inputs: list[dict[str, Any]]) -> list[Tensor]:
+        return [rgb_photo(record, self._input_format) for record in inputs]
 
     def _segment(
         self, images: list[RefinerImage], detections: list[dict], claims: Mapping[int, int]
@@ -95,6 +102,19 @@ class Refinement:
 
     def _refine(self, images: list[dict[str, Candidates]]) -> list[dict[str, Instances]]:
         return [{"instances": image["candidates"].labelled(self.calibration)} for image in images]
+
+
+def _encode(refiner: MaskRefiner, photos: list[Tensor]) -> list[list[Tensor]]:
+    return [refiner.encode(photo) for photo in photos]
+
+
+def _images(
+    refiner: MaskRefiner, inputs: list[dict], photos: list[Tensor], features: list[list[Tensor]]
+) -> list[RefinerImage]:
+    return [
+        RefinerImage(refiner, photo, levels, mask_size(record), {}, {})
+        for record, photo, levels in zip(inputs, photos, features, strict=True)
+    ]
 
 
 def _upright_instances(outputs: list[dict]) -> list[dict[str, Instances]]:

@@ -8,7 +8,7 @@ import json
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,11 +20,12 @@ from detectron2.utils.file_io import PathManager
 from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...errors import InputError, check_format_version, require
 from ...paths import split_revision
+from ...runtime import accelerated
 from .base import REFINER_REGISTRY, MaskRefiner, Segment
 
 DECODER_VERSION, _INFO_KEY = 1, "ev_detectron"
@@ -174,14 +175,17 @@ class SegmentAnything(MaskRefiner):
         ]
         # A CPU gains little from batches, and a mask's last bits would depend on its batch.
         batch_size = _GPU_BATCH if features[-1].is_cuda else 1
-        segments = {}
+        decoder, segments = accelerated(_BoxDecoder(self.sam)), {}
         for rows in batches_of_one_shape(prompts, batch_size):
-            logits, ious = (output.cpu() for output in self.decode([prompts[r] for r in rows]))
+            decoded = self.decode([prompts[row] for row in rows], decoder)
+            logits, ious = (output.cpu() for output in decoded)
             for row, mask, iou in zip(rows, logits, ious.tolist(), strict=True):
                 segments[row] = Segment(mask, prompts[row].window.extent(features), iou)
         return [segments[row] for row in range(len(prompts))]
 
-    def decode(self, prompts: Sequence[Prompt]) -> tuple[Tensor, Tensor]:
+    def decode(
+        self, prompts: Sequence[Prompt], decoder: Callable[..., Any] | None = None
+    ) -> tuple[Tensor, Tensor]:
         """(N, 4 * height, 4 * width) logits and (N,) predicted IoUs, for windows of one shape."""
         windows = [
             [
@@ -193,19 +197,48 @@ class SegmentAnything(MaskRefiner):
         *finer, tokens = (torch.stack(level).float() for level in zip(*windows, strict=True))
         sizes = [2 * p.features[-1].shape[:0:-1] for p in prompts]
         corners = tokens.new_tensor([p.box for p in prompts]) * tokens.new_tensor(sizes) * _STRIDE
+        positions = torch.stack([p.window.crop(self.positions) for p in prompts])
+        return (decoder or _BoxDecoder(self.sam))(tokens, positions, corners, *finer)
+
+
+class _BoxDecoder(nn.Module):
+    """The prompt encoder and the mask decoder, for one box in each row of features."""
+
+    def __init__(self, sam: Any) -> None:
+        super().__init__()
+        self.prompt_encoder, self.mask_decoder = sam.prompt_encoder, sam.mask_decoder
+
+    def forward(
+        self, tokens: Tensor, positions: Tensor, corners: Tensor, *finer: Tensor
+    ) -> tuple[Tensor, Tensor]:
         # SAM adds half a pixel, as it takes a corner for a pixel's index.
-        sparse, dense = self.sam.prompt_encoder(None, None, corners[:, None] - 0.5, None)
-        logits, ious, *_ = self.sam.mask_decoder(
+        sparse, dense = self.prompt_encoder(None, None, corners[:, None] - 0.5, None)
+        logits, ious, *_ = self.mask_decoder(
             image_embeddings=tokens,
-            image_positional_embeddings=torch.stack(
-                [p.window.crop(self.positions) for p in prompts]
-            ),
+            image_positional_embeddings=positions,
             sparse_prompt_embeddings=sparse,
             dense_prompt_embeddings=dense[..., :1, :1],
             multimask_output=False,
             **({"high_resolution_features": finer} if finer else {}),
         )
         return logits[:, 0, 0], ious[:, 0, 0]
+
+
+class _Sam2Encoder(nn.Module):
+    """From (1, 3, H, W) pixels to the three (C, h, w) maps that SAM 2's decoder reads."""
+
+    def __init__(self, sam: Any) -> None:
+        super().__init__()
+        self.vision_encoder, self.no_memory = sam.vision_encoder, sam.no_memory_embedding
+        self.finest, self.finer = sam.mask_decoder.conv_s0, sam.mask_decoder.conv_s1
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        finest, finer, tokens = self.vision_encoder(pixels).fpn_hidden_states
+        return (
+            self.finest(finest)[0],
+            self.finer(finer)[0],
+            tokens[0] + self.no_memory.view(-1, 1, 1),
+        )
 
 
 def batches_of_one_shape(prompts: Sequence[Prompt], batch_size: int) -> Iterator[list[int]]:
@@ -275,10 +308,8 @@ class Sam2(SegmentAnything):
 
     def _encode_at(self, photo: Tensor, size: int) -> list[Tensor]:
         # SAM 2 was trained on images that were stretched to a square.
-        pixels, decoder = self._normalized(photo, size, size), self.sam.mask_decoder
-        finest, finer, tokens = self.sam.vision_encoder(pixels).fpn_hidden_states
-        tokens = tokens + self.sam.no_memory_embedding.view(-1, 1, 1)
-        return [decoder.conv_s0(finest)[0], decoder.conv_s1(finer)[0], tokens[0]]
+        encoder = accelerated(_Sam2Encoder(self.sam), multiple=2 * _STRIDE)
+        return list(encoder(self._normalized(photo, size, size)))
 
 
 @REFINER_REGISTRY.register()

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...runtime import Stage
+from ..layers.dinov2 import DINOv2
 
 _stage = partial(Stage, heavy=True, batched=True)
 
@@ -62,7 +63,9 @@ def backbone_stages(backbone: Backbone, source: str) -> list[Stage]:
     # A bottom-up network that names its outputs as the pyramid does stays in one stage with it.
     if type(backbone) is FPN and not set(backbone.bottom_up.output_shape()) & set(outputs):
         return [*backbone_stages(backbone.bottom_up, source), *_pyramid_stages(backbone)]
-    return [_stage([source], outputs, backbone, [backbone])]
+    # A back end would convert a module whole, and DINOv2 says itself which part is worth it.
+    run = backbone.__call__ if type(backbone) is DINOv2 else backbone
+    return [_stage([source], outputs, run, [backbone])]
 
 
 def _pyramid_stages(fpn: FPN) -> list[Stage]:

@@ -7,15 +7,18 @@ from typing import Any
 import torch
 from detectron2.modeling import StandardROIHeads
 from detectron2.modeling.roi_heads import CascadeROIHeads, FastRCNNOutputLayers, Res5ROIHeads
-from detectron2.modeling.roi_heads.fast_rcnn import fast_rcnn_inference
+from detectron2.modeling.roi_heads.fast_rcnn import fast_rcnn_inference_single_image
 from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
 
 from ...errors import InputError
-from ...runtime import Stage
+from ...runtime import Stage, accelerated
 from ...runtime.parameters import eval_mode
 from ..protocol import BeliefSet, class_columns
 from .instances import copy_instances, normalized_boxes
+from .mask_head import is_stock_mask_head, mask_logits
+
+_FIRST_CANDIDATES = 3000
 
 
 def behaves_as(module: nn.Module, stock: type, *methods: str) -> bool:
@@ -66,7 +69,14 @@ class RCNNStages:
                 ["inputs", "images", *z], "proposals", propose, proposers, fixed=True, heavy=True
             ),
             *self._box_stages(),
-            Stage(["boxes", *z], "detections", self._masks, mask_modules, heavy=True),
+            Stage(
+                ["boxes", *z],
+                "detections",
+                self._masks,
+                mask_modules,
+                heavy=True,
+                faster_run=self._masks_of_their_class,
+            ),
         ]
 
     def _propose(
@@ -85,14 +95,14 @@ class RCNNStages:
 
     def _box_stages(self) -> list[Stage]:
         heads, scored = self.heads, ["box_logits", "box_deltas"]
-        if isinstance(heads, Res5ROIHeads):
+        if pools_last := isinstance(heads, Res5ROIHeads):
             read, pooler, trunk = heads.in_features, heads.pooler, heads.res5
-
-            def describe(crops: Tensor) -> Tensor:
-                return trunk(crops).mean(dim=[2, 3])
         else:
             read, pooler, trunk = heads.box_in_features, heads.box_pooler, heads.box_head
-            describe = trunk
+
+        def describe(crops: Tensor) -> Tensor:
+            features = accelerated(trunk, regions=True)(crops)
+            return features.mean(dim=[2, 3]) if pools_last else features
 
         def crop(proposals: list[Instances], *maps: Tensor) -> Tensor:
             return pooler(
@@ -121,14 +131,43 @@ class RCNNStages:
         return _clipped_boxes(proposals, boxes)
 
     def _select(self, proposals: list[Instances], logits: Tensor, deltas: Tensor) -> list[dict]:
-        instances, _ = self._predictor.inference((logits, deltas), proposals)
-        return [{"instances": found} for found in instances]
+        predictor, predictions = self._predictor, (logits, deltas)
+        boxes = predictor.predict_boxes(predictions, proposals)
+        scores = predictor.predict_probs(predictions, proposals)
+        return _detections(predictor, boxes, scores, proposals)
 
     def _masks(self, boxes: list[dict], *z: Tensor) -> list[dict]:
         """Masks are still relative to their boxes, and boxes to the resized image."""
         features = dict(zip(self._features, z, strict=True))
         instances = [copy_instances(image["instances"]) for image in boxes]
         return [{"instances": i} for i in self.heads.forward_with_given_boxes(features, instances)]
+
+    def _masks_of_their_class(self, boxes: list[dict], *z: Tensor) -> list[dict]:
+        """As `_masks`, without computing each detection's masks for all the other classes."""
+        heads = self.heads
+        is_stock = all(
+            getattr(getattr(heads, name, None), "__func__", None) is getattr(StandardROIHeads, name)
+            for name in ("forward_with_given_boxes", "_forward_mask")
+        )
+        if not (
+            is_stock
+            and self.adds_only_masks
+            and heads.mask_on
+            and heads.mask_pooler
+            and is_stock_mask_head(heads.mask_head)
+        ):
+            return self._masks(boxes, *z)
+        features = dict(zip(self._features, z, strict=True))
+        instances = [copy_instances(image["instances"]) for image in boxes]
+        maps = [features[name] for name in heads.mask_in_features]
+        crops = heads.mask_pooler(maps, [found.pred_boxes for found in instances])
+        classes = torch.cat([found.pred_classes for found in instances])
+        masks = mask_logits(heads.mask_head, crops, classes).sigmoid()
+        for found, image_masks in zip(
+            instances, masks.split(list(map(len, instances))), strict=True
+        ):
+            found.pred_masks = image_masks
+        return [{"instances": found} for found in instances]
 
 
 class _CascadeStages(RCNNStages):
@@ -182,16 +221,47 @@ class _CascadeStages(RCNNStages):
         # Plain inference keeps `scores`, as going through the logits would round them.
         if edited:
             scores = logits.sigmoid() if self._sigmoid else logits.softmax(dim=1)
-        last, counts = self._predictor, [len(image) for image in proposals]
-        instances, _ = fast_rcnn_inference(
-            boxes=boxes.clone().split(counts),
-            scores=scores.split(counts),
-            image_shapes=[image.image_size for image in proposals],
-            score_thresh=last.test_score_thresh,
-            nms_thresh=last.test_nms_thresh,
-            topk_per_image=last.test_topk_per_image,
+        counts = [len(image) for image in proposals]
+        return _detections(
+            self._predictor, boxes.clone().split(counts), scores.split(counts), proposals
         )
-        return [{"instances": found} for found in instances]
+
+
+def _detections(
+    predictor: Any, boxes: Sequence[Tensor], scores: Sequence[Tensor], proposals: list[Instances]
+) -> list[dict]:
+    return [
+        {"instances": _best_detections(predictor, image_boxes, image_scores, regions.image_size)}
+        for image_boxes, image_scores, regions in zip(boxes, scores, proposals, strict=True)
+    ]
+
+
+def _best_detections(
+    predictor: Any, boxes: Tensor, scores: Tensor, size: tuple[int, int]
+) -> Instances:
+    """Detectron2's thresholding and NMS for one image, which a low threshold makes slow.
+
+    A weaker box suppresses no better one. So if the best candidates fill the list, the rest would
+    change nothing.
+    """
+    least, most = predictor.test_score_thresh, predictor.test_topk_per_image
+
+    def select(threshold: float) -> Instances:
+        return fast_rcnn_inference_single_image(
+            boxes=boxes,
+            scores=scores,
+            image_shape=size,
+            score_thresh=threshold,
+            nms_thresh=predictor.test_nms_thresh,
+            topk_per_image=most,
+        )[0]
+
+    first = max(_FIRST_CANDIDATES, 10 * most)
+    if most > 0 and int((scores[:, :-1] > least).sum()) > 2 * first:
+        cut = scores[:, :-1].nan_to_num(0).flatten().topk(first, sorted=False).values.min().item()
+        if len(found := select(cut)) == most:
+            return found
+    return select(least)
 
 
 def _clipped_boxes(proposals: list[Instances], boxes: Tensor) -> Tensor:

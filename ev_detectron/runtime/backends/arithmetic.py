@@ -57,6 +57,11 @@ def in_bfloat16(
     return _cast(result, torch.bfloat16, torch.float32)
 
 
+def gives_scores(module: nn.Module) -> bool:
+    """Whether it has a layer that must stay in float32."""
+    return any(name.rpartition(".")[2] in _OUTPUT_LAYERS for name, _ in module.named_modules())
+
+
 def _takes_bfloat16(layer: nn.Module) -> bool:
     deforms = isinstance(layer, DeformConv | ModulatedDeformConv)
     return type(layer).__module__.startswith(_KNOWN_PACKAGES) and not deforms

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from functools import cache
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 # Minimum sizes at which Winograd is faster: input times output channels, and pixels per channel.
-_MIN_WEIGHTS, _MIN_PIXELS = 128 * 128, 3
+_MIN_WEIGHTS, _MIN_PIXELS = 64 * 128, 3
 # The number of tiles times channels in a chunk, which must fit in the processor's cache.
 _CHUNK = 40_000
 _INPUT_TRANSFORM = [
@@ -44,7 +44,25 @@ _SHARED_PRODUCT = 7
 def is_faster(x: Tensor, weight: Tensor) -> bool:
     """Whether Winograd beats a direct convolution for an (N, C, H, W) map and these weights."""
     outputs, channels = weight.shape[:2]
-    return outputs * channels >= _MIN_WEIGHTS and x.numel() >= _MIN_PIXELS * channels**2
+    return _is_large(channels, outputs, x.numel() / channels)
+
+
+def share_of(module: nn.Module, positions: int) -> float:
+    """The fraction of the module's weights that Winograd suits, for an input of so many pixels."""
+    convs = [layer for layer in module.modules() if isinstance(layer, nn.Conv2d)]
+    pixels = positions / max((conv.stride[0] for conv in convs), default=1) ** 2
+    suited = sum(
+        conv.weight.numel()
+        for conv in convs
+        if (conv.kernel_size, conv.stride, conv.dilation, conv.groups)
+        == ((3, 3), (1, 1), (1, 1), 1)
+        and _is_large(conv.in_channels, conv.out_channels, pixels)
+    )
+    return suited / sum(weight.numel() for weight in module.parameters())
+
+
+def _is_large(channels: int, outputs: int, pixels: float) -> bool:
+    return outputs * channels >= _MIN_WEIGHTS and pixels >= _MIN_PIXELS * channels
 
 
 @cache

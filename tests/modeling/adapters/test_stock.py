@@ -27,6 +27,7 @@ from ev_detectron import ConditionedModel, InputError, Stage, with_evidence
 from ev_detectron.config import with_evidence_keys
 from ev_detectron.loading.models import adapt_as_configured
 from ev_detectron.modeling import ADAPTER_REGISTRY, StockModel
+from ev_detectron.modeling.stages import rcnn as rcnn_stages
 
 
 def assert_same(ours, theirs):
@@ -382,3 +383,19 @@ def test_cuda_agrees_with_the_cpu(kind, method):
     assert belief(conditioned(model.cuda(), evidence, method=method), 1) == pytest.approx(
         on_cpu, abs=0.02
     )
+
+
+@pytest.mark.parametrize("first_candidates", [30, 200])
+def test_suppressing_only_the_best_candidates_changes_no_detection(monkeypatch, first_candidates):
+    monkeypatch.setattr(rcnn_stages, "_FIRST_CANDIDATES", first_candidates)
+    opts = ["MODEL.ROI_HEADS.NUM_CLASSES", 40, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0.0]
+    opts += ["MODEL.RPN.POST_NMS_TOPK_TEST", 100, "TEST.DETECTIONS_PER_IMAGE", 3]
+    model = stock_model("fpn", *opts)
+    with torch.no_grad():
+        expected = model(stock_inputs())[0]["instances"]
+    for precision in ("exact", "float32"):
+        wrapped = with_evidence(model, [f"kind{i}" for i in range(40)], precision=precision)
+        found = wrapped(stock_inputs())[0]["instances"]
+        torch.testing.assert_close(found.scores, expected.scores)
+        if torch.equal(found.pred_classes, expected.pred_classes) or precision == "exact":
+            assert (found.pred_masks != expected.pred_masks).float().mean() < 1e-3
