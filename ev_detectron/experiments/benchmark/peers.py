@@ -139,7 +139,7 @@ class _PeerBackend(Backend):
         self._exported: dict[Tensor, _Exported] = {}
 
     def accelerator(self, stage: Stage, *, adapted: bool) -> Function:
-        def accelerate(module: nn.Module, *, regions: bool, multiple: int) -> Function:
+        def accelerate(module: nn.Module, *, regions: bool, **hints: Any) -> Function:
             fresh = _Exported(module, module, self._export, regions=regions)
             return self._exported.setdefault(next(module.parameters()), fresh).call
 

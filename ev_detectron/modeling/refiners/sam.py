@@ -175,7 +175,7 @@ class SegmentAnything(MaskRefiner):
         ]
         # A CPU gains little from batches, and a mask's last bits would depend on its batch.
         batch_size = _GPU_BATCH if features[-1].is_cuda else 1
-        decoder, segments = accelerated(_BoxDecoder(self.sam)), {}
+        decoder, segments = accelerated(_BoxDecoder(self.sam), repeated=True), {}
         for rows in batches_of_one_shape(prompts, batch_size):
             decoded = self.decode([prompts[row] for row in rows], decoder)
             logits, ious = (output.cpu() for output in decoded)

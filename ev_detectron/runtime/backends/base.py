@@ -16,7 +16,7 @@ _ACCELERATOR: ContextVar[Accelerator | None] = ContextVar("accelerator", default
 
 
 def accelerated(
-    module: nn.Module, *, regions: bool = False, multiple: int = 0
+    module: nn.Module, *, regions: bool = False, multiple: int = 0, repeated: bool = False
 ) -> Callable[..., Any]:
     """What a stage calls in place of `module`, so that its back end may use another runtime.
 
@@ -27,9 +27,14 @@ def accelerated(
         regions: the inputs have any number of rows of one shape. Otherwise those with three or
             more dimensions are maps of any height and width.
         multiple: of which the sides of the smallest map must be one.
+        repeated: whether it is called many times for an image, as for each box.
     """
     accelerator = _ACCELERATOR.get()
-    return accelerator(module, regions=regions, multiple=multiple) if accelerator else module
+    return (
+        accelerator(module, regions=regions, multiple=multiple, repeated=repeated)
+        if accelerator
+        else module
+    )
 
 
 class Backend:

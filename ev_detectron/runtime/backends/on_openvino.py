@@ -18,6 +18,9 @@ logger = logging.getLogger(__name__)
 
 # A call with fewer weights times input positions is over in milliseconds, and stays in PyTorch.
 _LEAST_WORK = 5e8
+_SMALL_INPUT = 100_000
+# Winograd's algorithm needs a quarter of the products, which no runtime makes up for.
+_MOST_WINOGRAD_SHARE = 0.9
 # The heights and widths of the two examples, in multiples. Regions take the first as their number.
 _EXAMPLE_SIZES = ((2, 3), (3, 5))
 _USUAL_MULTIPLE = 4
@@ -41,10 +44,12 @@ class OnOpenVino:
         *,
         regions: bool,
         multiple: int,
+        repeated: bool,
     ) -> None:
         """`precision` is "f32" or "bf16". `in_pytorch` takes all other calls."""
         self._module, self._in_pytorch, self._precision = module, in_pytorch, precision
         self._regions, self._multiple = regions, multiple or _USUAL_MULTIPLE
+        self._repeated = repeated
 
     @cached_property
     def _weights(self) -> int:
@@ -79,12 +84,11 @@ class OnOpenVino:
             return False
         if self._precision == "bf16":
             return True
-        by_winograd = winograd.share_of(self._module, positions)
         if has_avx512():
-            return by_winograd < 0.9
-        # With AVX2, PyTorch's kernels are near the processor's peak too. OpenVINO gains only by
-        # packing the weights once, and loses what it takes to reorder large maps.
-        return by_winograd < 0.4 and self._weights >= 4 * max(x.numel() for x in inputs)
+            return winograd.share_of(self._module, positions) < _MOST_WINOGRAD_SHARE
+        # With AVX2, PyTorch's kernels are near the processor's peak too. OpenVINO gains only where
+        # packing the weights and calling the operators cost more than the products do.
+        return self._repeated or max(x.numel() for x in inputs) <= _SMALL_INPUT
 
     def _converted(self, inputs: tuple[Tensor, ...]) -> ConvertedModule | None:
         found: ConvertedModule | str | None = self._unknown_code
