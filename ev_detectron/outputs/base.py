@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from ..evidence import ClassNames
+from .drawing import Color
 
 # An annotation in COCO's result format, or whatever else a task keeps of one image's output.
 Result = dict[str, Any]
@@ -77,10 +78,7 @@ class Presenter:
         kept = (found for found in annotations if found.get("score", -1) >= self.min_score)
         return sorted({names[found["category_id"]] for found in kept})
 
-    def color(self, class_index: int) -> tuple[float, float, float]:
+    def color(self, class_index: int) -> Color:
         """By class, so that before and after agree. Golden-ratio steps keep the hues apart."""
-        return colorsys.hsv_to_rgb(0.618 * class_index % 1, 0.85, 1)
-
-    def drawable_name(self, class_index: int) -> str:
-        """Matplotlib would read text between dollar signs as a formula."""
-        return self.classes.names[class_index].replace("$", r"\$")
+        red, green, blue = colorsys.hsv_to_rgb(0.618 * class_index % 1, 0.85, 255)
+        return round(red), round(green), round(blue)

@@ -50,8 +50,8 @@ def coco_results(
 def _encode_at_size(mask: Tensor, box: list[float], height: int, width: int) -> dict[str, Any]:
     """The RLE of what `rescale` would paste, with no work for the pixels far from the object."""
     if mask.dim() == 2:
-        top, left, pixels = resized_mask(mask, height, width)
-        by_column = pixels.T.contiguous().numpy()
+        left, top, pixels = resized_mask(mask.T, width, height)
+        by_column = pixels.numpy()
     else:
         left, across = _bilinear_weights(box[0], box[2], width, mask.shape[2])
         top, down = _bilinear_weights(box[1], box[3], height, mask.shape[1])

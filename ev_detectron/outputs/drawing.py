@@ -11,7 +11,7 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-_FILL_OPACITY = 0.35
+_FILL_OPACITY, _REGION_OPACITY = 0.35, 0.5
 _FONT_SIZE, _CROWDED_FONT_SIZE, _CROWD = 14, 11, 12
 # Text may hide at most this fraction of a picture.
 _MOST_TEXT = 0.08
@@ -22,10 +22,13 @@ Color = tuple[int, int, int]
 
 
 class DrawnObject(NamedTuple):
-    """An object in pixels of the photo that it is drawn on. Its mask is (H, W) booleans."""
+    """An object in pixels of the photo that it is drawn on. Its mask is (H, W) booleans.
+
+    A class's region in a label map has no score.
+    """
 
     name: str
-    score: float
+    score: float | None
     color: Color
     box: Corners
     mask: np.ndarray | None
@@ -42,7 +45,7 @@ def draw_objects(photo: np.ndarray, objects: Sequence[DrawnObject]) -> np.ndarra
     picture = Image.fromarray(pixels)
     font = _font(_CROWDED_FONT_SIZE if len(objects) > _CROWD else _FONT_SIZE)
     texts = _placed_texts(objects, font, picture.size, taken=[])
-    if len(texts) < len(objects):
+    if len(texts) < len(objects) and objects[0].score is not None:
         legend = list(_legend(objects, font))
         texts = [*legend, *_placed_texts(objects, font, picture.size, [t.place for t in legend])]
     draw = ImageDraw.Draw(picture)
@@ -58,8 +61,11 @@ def _draw_shape(pixels: np.ndarray, found: DrawnObject) -> None:
         left, top, right, bottom = map(round, found.box)
         cv2.rectangle(pixels, (left, top), (right - 1, bottom - 1), found.color, 2)
         return
-    tint = _FILL_OPACITY * np.array(found.color)
-    pixels[found.mask] = (1 - _FILL_OPACITY) * pixels[found.mask] + tint
+    opacity = _REGION_OPACITY if found.score is None else _FILL_OPACITY
+    tinted = cv2.transform(
+        pixels, np.column_stack([(1 - opacity) * np.eye(3), opacity * np.array(found.color)])
+    )
+    cv2.copyTo(tinted, found.mask.view(np.uint8), pixels)
     contours, _ = cv2.findContours(found.mask.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
     # A light outline parts neighbours of one class.
     light = [(channel + 255) // 2 for channel in found.color]
@@ -81,8 +87,9 @@ def _placed_texts(
     """The texts that fit, for the largest objects first. None hides a smaller object."""
     texts: list[_Text] = []
     room = _MOST_TEXT * size[0] * size[1]
-    for found in sorted(objects, key=lambda found: -_area(found.box)):
-        text = f"{found.name} {min(found.score, 0.99):.0%}"
+    named = (found for found in objects if found.name)
+    for found in sorted(named, key=lambda found: -_area(found.box)):
+        text = found.name if found.score is None else f"{found.name} {min(found.score, 0.99):.0%}"
         width, height = _text_size(text, font)
         small = [other.box for other in objects if _area(other.box) < 2 * width * height]
         for left, top in _places(found, width, height):

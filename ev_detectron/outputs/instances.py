@@ -106,10 +106,9 @@ class InstancePresenter(Presenter):
             index = self.classes.category_ids.index(found["category_id"])
             left, top, right, bottom = _normalized_box(found, output)
             box = (left * width, top * height, right * width, bottom * height)
-            red, green, blue = (round(255 * channel) for channel in self.color(index))
             mask = _sampled(rle, height, width) if (rle := found.get("segmentation")) else None
             name = self.classes.names[index]
-            objects.append(DrawnObject(name, found["score"], (red, green, blue), box, mask))
+            objects.append(DrawnObject(name, found["score"], self.color(index), box, mask))
         return draw_objects(photo, objects)
 
     def risks(self, labels: dict[str, Any]) -> dict[str, Any]:

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+import cv2
 import numpy as np
 import pycocotools.mask as mask_util
-from detectron2.utils.visualizer import Visualizer
 from PIL import Image
 
 from ..modeling.stages.label_maps import labels_at
 from .base import Change, Presenter, Result
 from .coco_results import encode_mask
+from .drawing import DrawnObject, draw_objects
 
 _NOTABLE_SHARE = 0.002
 
@@ -34,7 +35,6 @@ class SemSegPresenter(Presenter):
         """An annotation for each class but the background, scored by its mean probability."""
         labels = labels_at(output["sem_seg"], image["height"], image["width"]).cpu().numpy()
         foreground = self._foreground(labels)
-        # At eight bytes a pixel, a large photo's labels take a gigabyte.
         labels = labels.astype(np.uint16 if len(self.classes) > 256 else np.uint8)
         probabilities, winners = output["sem_seg"].softmax(dim=0).max(dim=0)
         annotations = []
@@ -82,17 +82,14 @@ class SemSegPresenter(Presenter):
 
     def draw(self, photo: np.ndarray, output: dict[str, Any]) -> np.ndarray:
         labels = labels_at(output["sem_seg"], *photo.shape[:2]).cpu().numpy()
-        visualizer = Visualizer(photo)
+        regions = []
         for label in self._foreground(labels):
             mask = labels == label
-            visualizer.draw_binary_mask(
-                mask.astype(np.uint8),
-                color=self.color(label),
-                edge_color="white",
-                text=self.drawable_name(label) if mask.mean() >= _NOTABLE_SHARE else None,
-                alpha=0.5,
-            )
-        return visualizer.get_output().get_image()
+            left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
+            name = self.classes.names[label] if mask.mean() >= _NOTABLE_SHARE else ""
+            box = (left, top, left + width, top + height)
+            regions.append(DrawnObject(name, None, self.color(label), box, mask))
+        return draw_objects(photo, regions)
 
     def _foreground(self, labels: np.ndarray) -> list[int]:
         present = np.bincount(labels.ravel()).nonzero()[0].tolist()

@@ -72,7 +72,7 @@ def resized_mask(mask: Tensor, height: int, width: int) -> tuple[int, int, Tenso
     occupied = [values.amax(dim=other).nonzero()[:, 0] for other in (1, 0)]
     if not len(occupied[0]):
         return 0, 0, values[:0, :0].bool()
-    values = values.T
+    values = values.T.contiguous()
     for axis in (1, 0):
         old, new = mask.shape[axis], (height, width)[axis]
         places = ((torch.arange(new, device=mask.device) + 0.5) * (old / new) - 0.5).clamp(
@@ -81,8 +81,8 @@ def resized_mask(mask: Tensor, height: int, width: int) -> tuple[int, int, Tenso
         near = (places > occupied[axis][0] - 1) & (places < occupied[axis][-1] + 1)
         starts.append(int(near.byte().argmax()))
         lower, weights = places[near].long(), (places[near].frac() * _STEPS).round().byte()[:, None]
-        above = values[(lower + 1).clamp(max=old - 1)].mul_(weights)
-        values = values[lower].mul_(_STEPS - weights).add_(above)
+        above = values.index_select(0, (lower + 1).clamp(max=old - 1)).mul_(weights)
+        values = values.index_select(0, lower).mul_(_STEPS - weights).add_(above)
         values = values.T.contiguous() if axis else values
     return starts[1], starts[0], values > _STEPS**2 // 2
 

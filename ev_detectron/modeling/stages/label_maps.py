@@ -13,7 +13,7 @@ from .instances import output_size
 LEAST_PROBABILITY = 1e-7
 _PRESENCE_PIXELS = 4
 # All the logits of a large photo would take gigabytes, so they are resized this many at a time.
-_RESIZED_VALUES = 8_000_000
+_RESIZED_VALUES = 2_000_000
 
 
 def pixel_presence(logits: Tensor, *, detach_rivals: bool) -> Tensor:
@@ -63,24 +63,32 @@ def logits_at_output_size(inputs: list[dict], scores: list[dict]) -> list[dict]:
 
 
 def labels_at(logits: Tensor, height: int, width: int) -> Tensor:
-    """(height, width): the class of each pixel, with the logits resized to this size."""
-    rows = max(1, _RESIZED_VALUES // (len(logits) * width))
-    if rows >= height:
-        resized = F.interpolate(_channels_last(logits), (height, width), mode="bilinear")
-        return resized[0].max(dim=0).indices
-    labels, last = logits.new_empty(height, width, dtype=torch.long), logits.shape[1] - 1
-    coordinates = ((torch.arange(height) + 0.5) * ((last + 1) / height) - 0.5).clamp(min=0)
-    for strip, source_rows in zip(labels.split(rows), coordinates.split(rows), strict=True):
-        top, bottom = int(source_rows[0]), min(int(source_rows[-1]) + 1, last)
-        part, size = _channels_last(logits[:, top : bottom + 1]), (bottom + 1 - top, width)
-        wide = F.interpolate(part, size, mode="bilinear")[0].permute(1, 2, 0)
-        source_rows = source_rows.to(logits.device) - top
+    """(height, width): the class of each pixel, with the logits resized to this size.
+
+    A class that wins all four logits around a pixel wins their mean too. So only the pixels along
+    outlines are interpolated.
+    """
+    winners = logits.max(dim=0).indices.to(torch.int16 if len(logits) < 2**15 else torch.int32)
+    down = torch.cat([winners[1:], winners[-1:]])
+    mixed = winners != down
+    mixed[:, :-1] |= (winners[:, :-1] != winners[:, 1:]) | (down[:, :-1] != down[:, 1:])
+    top, bottom, downward = _neighbours(logits.shape[1], height, logits.device)
+    left, right, rightward = _neighbours(logits.shape[2], width, logits.device)
+    labels, mixed = (values[:, left].index_select(0, top) for values in (winners, mixed))
+    for pixels in mixed.nonzero().split(max(1, _RESIZED_VALUES // len(logits))):
+        y, x = pixels.T
         above, below = (
-            wide[source_rows.long()],
-            wide[(source_rows.long() + 1).clamp(max=bottom - top)],
+            logits[:, rows, left[x]].lerp_(logits[:, rows, right[x]], rightward[x].to(logits))
+            for rows in (top[y], bottom[y])
         )
-        strip.copy_(above.lerp_(below, source_rows.frac()[:, None, None]).max(dim=2).indices)
+        labels[y, x] = above.lerp_(below, downward[y].to(logits)).max(dim=0).indices.to(labels)
     return labels
+
+
+def _neighbours(old: int, new: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """Along an axis, the two old pixels around each new one, and the weight of the second."""
+    places = ((torch.arange(new, device=device) + 0.5) * (old / new) - 0.5).clamp(0, old - 1)
+    return places.long(), (places.long() + 1).clamp(max=old - 1), places.frac()
 
 
 def _channels_last(logits: Tensor) -> Tensor:

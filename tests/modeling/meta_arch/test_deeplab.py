@@ -161,7 +161,16 @@ def test_labels_found_in_chunks_are_the_argmax(monkeypatch):
     logits = torch.randn(7, 5, 6, generator=torch.Generator().manual_seed(0))
     expected = F.interpolate(logits[None], (11, 13), mode="bilinear")[0].argmax(dim=0)
     monkeypatch.setattr(label_maps, "_RESIZED_VALUES", 3 * 11 * 13)
-    assert torch.equal(label_maps.labels_at(logits, 11, 13), expected)
+    assert torch.equal(label_maps.labels_at(logits, 11, 13).long(), expected)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (9, 200), (40, 50), (333, 217)])
+def test_labels_of_smooth_logits_are_the_argmax_at_any_size(size):
+    coarse = torch.randn(1, 7, 4, 5, generator=torch.Generator().manual_seed(0)).double()
+    logits = F.interpolate(coarse, (40, 50), mode="bicubic")
+    resized = F.interpolate(logits, size, mode="bilinear")[0]
+    chosen = resized.gather(0, label_maps.labels_at(logits[0], *size).long()[None])
+    assert (resized.amax(dim=0) - chosen).max() < 1e-4
 
 
 @pytest.mark.gpu
