@@ -85,8 +85,13 @@ def _after_nms(candidates: np.ndarray) -> np.ndarray:
     """Rows are best first, and end with a box's x, y, width and height if they have one."""
     if len(candidates) == 1 or candidates.shape[1] == 2:
         return candidates
-    scores = list(range(len(candidates), 0, -1))
-    return candidates[cv2.dnn.NMSBoxes(candidates[:, 2:].tolist(), scores, 0, SAME_OBJECT_IOU)]
+    # Weaker boxes suppress no better one, so they matter only if the best leave too few.
+    for best in (candidates[: 2 * _MOST_OBJECTS], candidates):
+        scores = np.arange(len(best), 0, -1, dtype=np.float32)
+        kept = best[cv2.dnn.NMSBoxes(best[:, 2:].tolist(), scores.tolist(), 0, SAME_OBJECT_IOU)]
+        if len(kept) >= _MOST_OBJECTS or len(best) == len(candidates):
+            break
+    return kept
 
 
 def log_none(log_odds: Tensor) -> Tensor:

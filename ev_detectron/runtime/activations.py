@@ -183,9 +183,9 @@ class Activations:
 
 def all_finite(tensors: Iterable[Tensor]) -> bool:
     """Whether no tensor has a NaN or an infinity. It synchronises with the device only once."""
-    filled = (tensor.detach() for tensor in tensors if tensor.numel())
-    extremes = [extreme for tensor in filled for extreme in tensor.aminmax()]
-    return not extremes or bool(torch.stack(extremes).isfinite().all())
+    # A sum reads any memory layout at full speed, and overflows only where all is lost anyway.
+    sums = [tensor.detach().sum(dtype=torch.float32) for tensor in tensors]
+    return not sums or bool(torch.stack(sums).isfinite().all())
 
 
 def _tensors_in(value: Any) -> Iterator[Tensor]:

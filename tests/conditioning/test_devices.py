@@ -64,7 +64,7 @@ def test_waits_for_the_device_do_not_grow_with_the_classes(method):
 @pytest.mark.parametrize("box_columns", [0, 1, 7])
 def test_the_objects_of_all_classes_are_those_of_each_alone(seed, box_columns):
     torch.manual_seed(seed)
-    regions, columns = int(torch.randint(1, 300, ())), [5, 0, 3]
+    regions, columns = int(torch.randint(1, 600, ())), [5, 0, 3]
     log_odds = 4 * torch.randn(regions, 3).double() - torch.tensor([0, 12, 40])
     corners = torch.rand(regions, max(box_columns, 1), 2)
     boxes = torch.cat([corners, corners + 0.01 + 0.5 * torch.rand_like(corners)], dim=2)
@@ -97,7 +97,7 @@ def test_a_stray_tensor_is_noticed():
 @pytest.mark.parametrize("kind", ["fpn", "cascade", "retinanet", "deeplab"])
 def test_each_tensor_is_made_on_the_models_device(kind, method, monkeypatch):
     """The CPU stands in for a GPU, so it goes without its own kernels."""
-    monkeypatch.setattr(optimized, "with_cpu_kernels", lambda run, modules, *inputs: run(*inputs))
+    monkeypatch.setattr(optimized, "with_cpu_kernels", lambda run, *inputs: run(*inputs))
     model = with_evidence(stock_model(kind), NAMES, method=method)
     evidence = {"counts": {"dog": 2}, "captions": ["a large cat"], "absent_tags": ["couch"]}
     (expected,) = model(inputs := stock_inputs(evidence=evidence))

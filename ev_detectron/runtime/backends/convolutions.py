@@ -75,7 +75,7 @@ class _Conv3x3(torch.autograd.Function):
         if dilation == 1 and winograd.is_faster(x, weight):
             # Autograd allows no change in place to a view, and a ReLU may follow.
             return winograd.convolve(x, weight, bias).detach()
-        return F.conv2d(x, _laid_out_for(x, weight), bias, 1, dilation, dilation)
+        return F.conv2d(x, weight, bias, 1, dilation, dilation)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -85,9 +85,7 @@ class _Conv3x3(torch.autograd.Function):
         if ctx.needs_input_grad[0] and by_winograd:
             grad_x = winograd.convolve(gradient, weight.transpose(0, 1).flip(2, 3))
         elif ctx.needs_input_grad[0]:
-            grad_x = F.conv_transpose2d(
-                gradient, _laid_out_for(x, weight), padding=gap, dilation=gap
-            )
+            grad_x = F.conv_transpose2d(gradient, weight, padding=gap, dilation=gap)
         if ctx.needs_input_grad[1]:
             grad_weight = (
                 winograd.weight_gradient(x, gradient) if by_winograd else _by_tap(x, gradient, gap)
@@ -95,14 +93,6 @@ class _Conv3x3(torch.autograd.Function):
         if ctx.needs_input_grad[2]:
             grad_bias = gradient.sum(dim=(0, 2, 3))
         return grad_x, grad_weight, grad_bias, None
-
-
-def _laid_out_for(x: Tensor, weight: Tensor) -> Tensor:
-    """The weights in the map's memory layout, for oneDNN. A product transposes them fastest."""
-    if x.is_contiguous() or not weight.is_contiguous():
-        return weight
-    turned = winograd.times_each(torch.eye(9, device=x.device), weight.flatten(2).mT)
-    return turned.unflatten(1, (3, 3)).permute(0, 3, 1, 2)
 
 
 def _by_tap(x: Tensor, gradient: Tensor, dilation: int) -> Tensor:

@@ -48,7 +48,7 @@ class Float32Backend(Backend):
         if isinstance(function, nn.Module):
             function = partial(_call_accelerated, function)
         if device.type == "cpu" and self._resnet_depth(stage.run) is None:
-            function = partial(with_cpu_kernels, function, stage.modules)
+            function = partial(with_cpu_kernels, function)
         if self._is_halved(stage, adapted=adapted):
             function = partial(in_bfloat16, function, stage.modules, device)
         return function

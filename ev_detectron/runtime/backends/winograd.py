@@ -77,13 +77,13 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """A 3x3 convolution with a stride and a padding of 1. The result is channels_last."""
     (count, _, height, width), outputs = x.shape, len(weight)
     _, kernel_transform, output_transform = _transforms()
-    kernels = times_each(kernel_transform, weight.flatten(2).mT).permute(1, 2, 0)
+    kernels = _times_each(kernel_transform, weight.flatten(2).mT).permute(1, 2, 0)
     result = x.new_empty(count, height + -height % 4, width + -width % 4, outputs)
     for tiles, pixels in _chunks(x, result):
         products = torch.bmm(tiles, kernels)
         if bias is not None:
             products[_SHARED_PRODUCT] += bias
-        pixels.copy_(times_each(output_transform, products.transpose(0, 1)).view(pixels.shape))
+        pixels.copy_(_times_each(output_transform, products.transpose(0, 1)).view(pixels.shape))
     return result[:, :height, :width].contiguous().permute(0, 3, 1, 2)
 
 
@@ -94,7 +94,7 @@ def weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
     padded = F.pad(gradient.permute(0, 2, 3, 1), (0, 0, 0, -width % 4, 0, -height % 4))
     kernels = x.new_empty(36, outputs, channels)
     for index, (tiles, pixels) in enumerate(_chunks(x, padded)):
-        products = times_each(output_transform.T, pixels.reshape(-1, 16, outputs))
+        products = _times_each(output_transform.T, pixels.reshape(-1, 16, outputs))
         kernels.baddbmm_(products.permute(1, 2, 0), tiles, beta=min(index, 1))
     by_tap = torch.bmm(kernels.permute(1, 2, 0), kernel_transform.expand(outputs, -1, -1))
     return by_tap.view(outputs, channels, 3, 3)
@@ -110,7 +110,7 @@ def _chunks(x: Tensor, result: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
             bottom = min(top + step, rows)
             margins = (0, 0, 1, columns - width + 1, int(not top), max(0, bottom + 1 - height))
             strip = F.pad(part[:, max(0, top - 1) : bottom + 1], margins)
-            tiles = times_each(_transforms()[0], _tiles(strip, 6).reshape(-1, 36, channels))
+            tiles = _times_each(_transforms()[0], _tiles(strip, 6).reshape(-1, 36, channels))
             yield tiles.transpose(0, 1), _tiles(target[:, top:bottom], 4)
 
 
@@ -119,6 +119,6 @@ def _tiles(maps: Tensor, side: int) -> Tensor:
     return maps.unfold(1, side, 4).unfold(2, side, 4).movedim(3, -1)
 
 
-def times_each(matrix: Tensor, batch: Tensor) -> Tensor:
+def _times_each(matrix: Tensor, batch: Tensor) -> Tensor:
     """`matrix @ batch`, without the copy of the batch that `@` would make."""
     return torch.bmm(matrix.expand(len(batch), -1, -1), batch)
