@@ -267,7 +267,8 @@ def _benchmark(parser: Parser) -> None:
         type=lambda text: text.split(","),
         default=[],
         metavar="a,b",
-        help="contestants by their first word, such as stock,none,posterior",
+        help="contestants by their first word, such as stock,posterior. These run only if named: "
+        "openvino, onnxruntime, torch.compile, transformers",
     )
     scaling.add_argument(
         "--images", type=_counts, default=[450, 4500], metavar="450,4500", help="a run for each"

@@ -1,35 +1,51 @@
 # The figures of docs/speed.md. Run the benchmarks one at a time, on an idle machine.
 BENCHMARK = $(BIN)/python tools/benchmark.py
 READY_WITH_TAGS = detr-coco mrcnn-coco deeplab-voc deeplab-nyu sat-coco
-SMALL = INPUT.MIN_SIZE_TEST 96 MODEL.RPN.POST_NMS_TOPK_TEST 30 TEST.DETECTIONS_PER_IMAGE 10
 PRECISION ?= bfloat16
+PEERS ?= openvino,onnxruntime,torch.compile
+INFERENCE = $(BENCHMARK) inference --images 9 --only stock,none,$(PEERS)
 
-.PHONY: speed speed-full-size speed-ready speed-masks speed-training speed-scaling precision
+.PHONY: speed speed-full-size speed-mrcnn speed-deeplab speed-ready speed-dense-nyu speed-masks \
+	speed-steps speed-training speed-folder speed-scaling precision
 
-speed: speed-full-size speed-ready speed-masks speed-training speed-scaling
+speed: speed-full-size speed-ready speed-masks speed-steps speed-training speed-folder speed-scaling
 
-speed-full-size: env
-	$(BENCHMARK) inference --config-file configs/benchmark/mrcnn_R50_FPN.yaml --random-weights --images 5
-	$(BENCHMARK) inference --config-file configs/benchmark/deeplabv3plus_R101.yaml --random-weights --images 9
-	$(BENCHMARK) inference --config-file configs/benchmark/deeplabv3plus_R101.yaml --random-weights --images 30 \
-		--only stock,none,posterior
+speed-full-size: speed-mrcnn speed-deeplab
 
-speed-ready: $(READY_WITH_TAGS:%=speed-%) env
-	$(BENCHMARK) inference --model dense-nyu
+MRCNN = --config-file configs/benchmark/mrcnn_R50_FPN.yaml --random-weights
+DEEPLAB = --config-file configs/benchmark/deeplabv3plus_R101.yaml --random-weights
+
+speed-mrcnn: env
+	$(INFERENCE),posterior,default $(MRCNN)
+
+speed-deeplab: env
+	$(INFERENCE),posterior,default $(DEEPLAB)
+
+speed-steps: env
+	$(BENCHMARK) inference --images 3 --only naive,weights $(MRCNN)
+	$(BENCHMARK) inference --images 3 --only naive,weights $(DEEPLAB)
+
+speed-ready: $(READY_WITH_TAGS:%=speed-%) speed-dense-nyu
 
 $(READY_WITH_TAGS:%=speed-%): speed-%: env
-	$(BENCHMARK) inference --model $* --masks model --oracle-tags
+	$(INFERENCE),$(if $(filter sat-coco,$*),weights,posterior),default --model $* --masks model --oracle-tags
+
+speed-dense-nyu: env
+	$(INFERENCE) --model dense-nyu
 
 speed-masks: env
-	$(BENCHMARK) inference --model detr-coco --oracle-tags --only posterior,default --opts $(OPTS) EVIDENCE.MASKS sam2
+	$(BENCHMARK) inference --model detr-coco --oracle-tags --images 9 \
+		--only posterior,pytorch,default,transformers $(if $(OPTS),--opts $(OPTS))
 
 speed-training: env
 	$(BENCHMARK) training --config-file configs/cpu/dense_nyu_consistent.yaml
 
+speed-folder: env
+	$(BENCHMARK) scaling --model detr-coco --images 1,30
+	$(BENCHMARK) scaling --model deeplab-voc --oracle-tags --images 1,30
+
 speed-scaling: env
-	$(BENCHMARK) scaling --model mrcnn-coco --no-pictures --images 450,4500,10000 --opts $(SMALL) $(OPTS)
-	$(BENCHMARK) scaling --model mrcnn-coco --images 150,750 --opts $(SMALL) $(OPTS)
-	$(BENCHMARK) scaling --model detr-coco --masks model --images 20,100 $(OPTS)
+	$(BENCHMARK) scaling --model detr-coco --masks model --images 50,1000 $(OPTS)
 
 precision: $(READY_WITH_TAGS:%=precision-%) precision-dense-nyu
 

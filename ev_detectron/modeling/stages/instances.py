@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from detectron2.modeling.postprocessing import detector_postprocess
 from detectron2.structures import BitMasks, Instances
@@ -56,7 +57,11 @@ def rescale(instances: Instances, height: int, width: int) -> Instances:
     if masks.shape[1:] == (height, width):
         scaled.pred_masks = masks
         return scaled
-    scaled.pred_masks = masks.new_zeros(len(masks), height, width)
+    # NumPy's zeros take no memory until they are written, and most masks of a large photo are small.
+    shape = len(masks), height, width
+    scaled.pred_masks = (
+        torch.from_numpy(np.zeros(shape, bool)) if masks.is_cpu else masks.new_zeros(shape)
+    )
     for target, mask in zip(scaled.pred_masks, masks, strict=True):
         top, left, pixels = resized_mask(mask, height, width)
         target[top : top + pixels.shape[0], left : left + pixels.shape[1]] = pixels

@@ -57,7 +57,10 @@ def logits_at_output_size(inputs: list[dict], scores: list[dict]) -> list[dict]:
     outputs = []
     for record, scored in zip(inputs, scores, strict=True):
         size = scored["sem_seg"].shape[-2:]
-        logits = sem_seg_postprocess(scored["sem_seg"], size, *output_size(record, size))
+        # From another layout, PyTorch would make the large result twice.
+        logits = sem_seg_postprocess(
+            scored["sem_seg"].contiguous(), size, *output_size(record, size)
+        )
         outputs.append({"sem_seg": logits})
     return outputs
 
