@@ -123,7 +123,7 @@ def add_evidence_config(cfg: CN) -> None:
     ev.TRAIN.FROZEN = []
     # EvidenceDETR trains its masks. With this, also its decoder and its class and box heads.
     ev.TRAIN.DETR_DETECTOR = False
-    # Frozen features to keep in memory for each augmented image, up to CACHE_GB a process.
+    # Frozen features to keep for each augmented image: on disk, and up to CACHE_GB in memory.
     ev.TRAIN.CACHE_FEATURES = []
     ev.TRAIN.CACHE_GB = 8.0
     # Above 0, label maps train on random crops with this side in pixels, cut from cached features.

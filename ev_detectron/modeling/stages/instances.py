@@ -57,7 +57,7 @@ def rescale(instances: Instances, height: int, width: int) -> Instances:
     if masks.shape[1:] == (height, width):
         scaled.pred_masks = masks
         return scaled
-    # NumPy's zeros take no memory until they are written, and most masks of a large photo are small.
+    # NumPy's zeros take no memory until they are written, and most of a mask never is.
     shape = len(masks), height, width
     scaled.pred_masks = (
         torch.from_numpy(np.zeros(shape, bool)) if masks.is_cpu else masks.new_zeros(shape)
