@@ -130,7 +130,8 @@ def test_every_import_is_a_requirement_or_comes_with_detectron2(monkeypatch, tmp
                 modules.add(node.module.partition(".")[0])
     modules -= {"ev_detectron", "ev_detectron_cli", *sys.stdlib_module_names}
     modules -= {"detectron2", "fvcore", "iopath", "torch", "torchvision", "yacs"}
-    requirements = setup_arguments(monkeypatch, tmp_path)["install_requires"]
+    declared = setup_arguments(monkeypatch, tmp_path)
+    requirements = declared["install_requires"] + declared["extras_require"]["benchmark"]
     required = {canonicalize_name(Requirement(line).name) for line in requirements}
     # conda's OpenCV lists no files.
     providers = packages_distributions() | {"cv2": ["opencv-python-headless"]}

@@ -79,7 +79,9 @@ def contestants(predictor: EvidencePredictor) -> Iterator[Contestant]:
         if default != PLAIN:
             yield ours(ENCODED, precision, default)
         yield ours(IN_PYTORCH, precision, default)
-        for name in (name for name, (*_, precisions) in PEERS.items() if precision in precisions):
+        # A peer has no refiner, so with one it would run another network.
+        peers = {} if model.refinement else PEERS
+        for name in (name for name, (*_, precisions) in peers.items() if precision in precisions):
             build = cache(partial(peer, stock.model, name, precision))
             yield Contestant(name, precision, partial(_on_peer, predictor, build), on_request=True)
         if model.refinement:
