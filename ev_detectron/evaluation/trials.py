@@ -18,6 +18,7 @@ from ..errors import InputError
 from ..evidence import Evidence
 from ..runtime import Activations
 from ..runtime.feature_store import FeatureStore
+from ..runtime.memory import trimming_heap
 from .metrics.base import Scoring
 
 
@@ -111,7 +112,7 @@ def _run_one_model(
     first = trials[0].conditioned
     graph, gigabytes = first.graph(), trials[0].cfg.EVIDENCE.DISK_CACHE_GB
     store = FeatureStore(graph, first.model.frozen_features(graph), gigabytes)
-    for inputs, fresh in first.encode_all(images):
+    for inputs, fresh in first.encode_all(trimming_heap(images)):
         fresh.store = store
         with encodings.of(inputs, fresh) as shared:
             plain_results: dict[str, list[dict[str, Any]]] = {}
