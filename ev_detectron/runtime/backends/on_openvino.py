@@ -18,7 +18,8 @@ logger = logging.getLogger(__name__)
 
 # A call with fewer weights times input positions is over in milliseconds, and stays in PyTorch.
 _LEAST_WORK = 5e8
-_SMALL_INPUT = 100_000
+# The most values of an input for which OpenVINO wins with AVX2.
+_SMALL_INPUT = 320_000
 # Winograd's algorithm needs a quarter of the products, which no runtime makes up for.
 _MOST_WINOGRAD_SHARE = 0.9
 # The heights and widths of the two examples, in multiples. Regions take the first as their number.
