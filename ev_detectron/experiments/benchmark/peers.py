@@ -20,7 +20,7 @@ from ...errors import InputError
 from ...modeling import adapt
 from ...runtime import Activations, Graph, Stage
 from ...runtime.backends import Backend
-from ...runtime.backends.conversion import import_openvino, openvino_model
+from ...runtime.backends.conversion import openvino_core, openvino_model
 
 # The end of a layer's name, the method that takes only tensors, and whether those are regions.
 _HEADS = [
@@ -43,7 +43,7 @@ def _on_openvino(
         "ENABLE_CPU_PINNING": False,
     }
     model = openvino_model(module, example, shapes)
-    compiled = import_openvino().Core().compile_model(model, "CPU", settings)
+    compiled = openvino_core().compile_model(model, "CPU", settings)
 
     def run(*inputs: Tensor) -> list[Tensor]:
         results = compiled([x.contiguous().numpy() for x in inputs], share_outputs=True)

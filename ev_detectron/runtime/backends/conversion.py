@@ -50,7 +50,12 @@ def import_openvino() -> Any:
 
 
 @cache
-def _core() -> Any:
+def openvino_core() -> Any:
+    """The process's one `Core`.
+
+    Each installs a signal stack. Freeing several out of order leaves a dangling one, and the next
+    signal then kills the process.
+    """
     return import_openvino().Core()
 
 
@@ -86,7 +91,7 @@ class ConvertedModule:
             "CPU_RUNTIME_CACHE_CAPACITY": str(_KEPT_KERNELS),
         }
         try:
-            core, disk = _core(), DiskCache("conversions", _CACHE_GB)
+            core, disk = openvino_core(), DiskCache("conversions", _CACHE_GB)
             cpu = [
                 core.get_property("CPU", name)
                 for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
@@ -123,7 +128,7 @@ class ConvertedModule:
         with torch._C.DisableTorchFunction(), torch.autocast("cpu", enabled=False):
             model = openvino_model(module, example, _varying(*shapes))
             expected, structure = pytree.tree_flatten(module(*probe))
-        converted = cls(_core().compile_model(model, "CPU", settings), structure)
+        converted = cls(openvino_core().compile_model(model, "CPU", settings), structure)
         # A trace fixes any size that went through Python, which another size reveals.
         tolerance = _TOLERANCES[settings["INFERENCE_PRECISION_HINT"]]
         for found, true in zip(pytree.tree_leaves(converted(*probe)), expected, strict=True):

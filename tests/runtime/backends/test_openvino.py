@@ -11,7 +11,7 @@ from support import run_python
 from torch import nn
 
 from ev_detectron import LabellingProject, Stage, with_evidence
-from ev_detectron.runtime import Activations, Graph
+from ev_detectron.runtime import Activations, Graph, disk_cache
 from ev_detectron.runtime.backends import BACKENDS, conversion, on_openvino, optimized
 
 pytestmark = pytest.mark.skipif(not conversion.has_openvino(), reason="needs OpenVINO")
@@ -21,6 +21,7 @@ pytestmark = pytest.mark.skipif(not conversion.has_openvino(), reason="needs Ope
 def counts(monkeypatch, tmp_path):
     """Sends every module to OpenVINO, on any processor, and counts conversions and calls."""
     monkeypatch.setenv("EV_DETECTRON_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(disk_cache, "_LEAST_FREE_BYTES", 0)
     monkeypatch.setattr(on_openvino, "_LEAST_WORK", 1)
     monkeypatch.setattr(on_openvino, "has_avx512", lambda: True)
     on_openvino._say_once.cache_clear()
