@@ -33,17 +33,13 @@ class FeatureStore:
         require("EVIDENCE.DISK_CACHE_GB ", {"must be 0 or more": 0 <= gigabytes < math.inf})
         self._graph, self._disk = graph, DiskCache("features", gigabytes)
         is_ours = type(graph.model).__module__.startswith("ev_detectron.")
-        paths = {name: self._path_to(name) for name in names if gigabytes and is_ours}
+        paths = {
+            name: sorted(graph.upstream([name], stop_at=_SOURCES))
+            for name in names
+            if gigabytes and is_ours
+        }
         self._paths = {name: path for name, path in paths.items() if "inputs" not in path}
         self._recipes: dict[str, str | None] = {}
-
-    def _path_to(self, name: str) -> list[str]:
-        """The values that `name` is computed through, from the sources on."""
-        needed = {name}
-        for made, stage in reversed(self._graph.stages.items()):
-            if made in needed and made not in _SOURCES:
-                needed.update(stage.inputs)
-        return sorted(needed)
 
     def fetch(
         self, values: "Activations", name: str, compute: Callable[[], Any], form: str = ""

@@ -1,6 +1,6 @@
 """A model's inference as named stages, which is all that conditioning needs to know of it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -85,11 +85,11 @@ class Graph:
         """The model's device."""
         return device_of(self.model)
 
-    def upstream(self, values: Iterable[str]) -> set[str]:
-        """`values`, and all those that they are computed from."""
+    def upstream(self, values: Iterable[str], *, stop_at: Container[str] = ()) -> set[str]:
+        """`values`, and all those that they are computed from, but none behind `stop_at`."""
         needed = set(values)
         for name, stage in reversed(self.stages.items()):
-            if name in needed:
+            if name in needed and name not in stop_at:
                 needed.update(stage.inputs)
         return needed
 
