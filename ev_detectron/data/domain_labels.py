@@ -121,7 +121,10 @@ def _whole_masks(objects: Instances) -> Tensor:
     if not len(objects):
         return torch.zeros(0, *objects.image_size)
     if not objects.has("gt_masks"):
-        raise InputError("Labels that are derived from objects need masks. Set MODEL.MASK_ON True.")
+        raise InputError(
+            "Labels that are derived from objects need masks. Set MODEL.MASK_ON True, and train "
+            "on no data set that has only boxes."
+        )
     masks = objects.gt_masks
     if isinstance(masks, PolygonMasks):
         masks = BitMasks.from_polygon_masks(masks, *objects.image_size)

@@ -1,5 +1,6 @@
 """How records hold the ground truth of each primary task."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from .files.coco import Record
 from .files.images import image_size
 from .files.label_files import labels_of
 from .mapper import BaseTrainMapper, CaptionTrainMapper, InstanceTrainMapper, SemSegTrainMapper
-from .objects import check_crowds, drop_empty_objects
+from .objects import check_crowds, check_masks, drop_empty_objects, single_objects
 
 
 class Labels:
@@ -40,8 +41,8 @@ class Labels:
     def prepare(self, records: list[Record], name: str, num_classes: int) -> None:
         """Check and complete a data set's records, in place."""
 
-    def prepare_for_training(self, record: Record, cfg: CfgNode) -> None:
-        """Check and complete one training record, in place."""
+    def prepare_for_training(self, data_sets: Sequence[list[Record]], cfg: CfgNode) -> None:
+        """Check and complete the records of all the training sets, in place."""
 
     def present(self, record: Record) -> set[int] | None:
         """The classes that the ground truth shows, or None if it does not tell."""
@@ -64,16 +65,13 @@ class InstanceLabels(Labels):
         if metadata.get("crowds") != "ignore" and not metadata.get("public"):
             check_crowds(records, class_names, name)
 
-    def prepare_for_training(self, record: Record, cfg: CfgNode) -> None:
-        objects = [obj for obj in record.get("annotations", []) if not obj.get("iscrowd")]
-        if cfg.MODEL.MASK_ON and not all("segmentation" in obj for obj in objects):
-            raise InputError(
-                f"{record['file_name']}: an object has no segmentation. To train on boxes alone, "
-                "set MODEL.MASK_ON False."
-            )
-        if not objects and cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
-            # Stock Detectron2 drops the image. Only the detector need skip it.
-            record.pop("annotations", None)
+    def prepare_for_training(self, data_sets: Sequence[list[Record]], cfg: CfgNode) -> None:
+        if cfg.MODEL.MASK_ON:
+            check_masks(data_sets)
+        for record in (record for records in data_sets for record in records):
+            if not single_objects(record) and cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
+                # Stock Detectron2 drops the image. Only the detector need skip it.
+                record.pop("annotations", None)
 
 
 class PixelLabels(Labels):

@@ -20,6 +20,7 @@ from .domain_labels import DomainLabels, TrackedInput
 from .files.coco import Record
 from .files.images import read_image
 from .files.label_files import labels_of
+from .objects import single_objects
 from .record_evidence import with_gathered_evidence
 
 # The longer side of the photo that a mask refiner takes its close-ups from.
@@ -162,7 +163,7 @@ class InstanceTrainMapper(BaseTrainMapper):
     def augment(self, image: T.AugInput, record: Record, evidence: Evidence) -> dict[str, Any]:
         if "annotations" not in record:
             return super().augment(image, record, evidence)
-        objects = [obj for obj in record["annotations"] if not obj.get("iscrowd")]
+        objects = single_objects(record)
         polygons = all(isinstance(obj.get("segmentation", []), list) for obj in objects)
         stock = self._stock if polygons else self._stock_for_bitmasks
         labels = {"annotations": copy.deepcopy(record["annotations"])}

@@ -56,6 +56,27 @@ def describe_object(record: dict, annotation: Annotation, class_names: Sequence[
     return f"{subject} ('{_name(annotation['category_id'], class_names)}') of {record['file_name']}"
 
 
+def single_objects(record: dict) -> list[Annotation]:
+    """The record's objects that are not crowds."""
+    return [obj for obj in record.get("annotations", []) if not obj.get("iscrowd")]
+
+
+def check_masks(data_sets: Sequence[Sequence[dict]]) -> None:
+    """Refuse objects without masks, unless they are a whole data set beside one that has masks."""
+    with_masks = [
+        records
+        for records in data_sets
+        if any("segmentation" in obj for record in records for obj in single_objects(record))
+    ]
+    for record in (record for records in with_masks or data_sets for record in records):
+        if not all("segmentation" in obj for obj in single_objects(record)):
+            raise InputError(
+                f"{record['file_name']}: an object has no segmentation. To train on boxes alone, "
+                "set MODEL.MASK_ON False. To learn masks from the other images, put those that "
+                "have only boxes in a data set of their own."
+            )
+
+
 def check_crowds(records: Sequence[dict], class_names: Sequence[str], dataset: str) -> None:
     """Refuse a class that is mostly crowds, which are neither trained on nor scored."""
     objects = [annotation for record in records for annotation in record.get("annotations", [])]

@@ -77,9 +77,10 @@ def load_training_records(
     if not cfg.DATASETS.TRAIN:
         raise InputError("DATASETS.TRAIN names no data set.")
     records, public = [], []
-    for name in cfg.DATASETS.TRAIN:
-        for record in load_records(name, labels, num_classes):
-            labels.prepare_for_training(record, cfg)
+    data_sets = [load_records(name, labels, num_classes) for name in cfg.DATASETS.TRAIN]
+    labels.prepare_for_training(data_sets, cfg)
+    for name, data_set in zip(cfg.DATASETS.TRAIN, data_sets, strict=True):
+        for record in data_set:
             for_heads = record["evidence"] or labels.present(record) is not None
             for_task = labels.key in record and not labels.are_domains
             for_dense_heads = origins(record, cfg.MODEL.DENSE.DOMAINS)

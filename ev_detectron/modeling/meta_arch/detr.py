@@ -164,7 +164,9 @@ class EvidenceDETR(TrainableModel):
         return mask_head(crops, objects)
 
     def _jittered(self, instances: Instances) -> Instances:
-        chosen = instances[torch.randperm(len(instances))[: self.masks_per_image]]
+        # An image that has only boxes teaches no masks.
+        most = self.masks_per_image if instances.has("gt_masks") else 0
+        chosen = instances[torch.randperm(len(instances))[:most]]
         boxes = chosen.gt_boxes.tensor
         sides = (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
         chosen.proposal_boxes = Boxes(boxes + _BOX_JITTER * sides * torch.randn_like(boxes))

@@ -142,10 +142,34 @@ class EvidenceRCNN(GeneralizedRCNN, DomainModel):
         proposals, losses = self.proposal_generator(images, features, targets)
         # ROIAlign needs this dtype and layout, and would convert once for each pooler.
         features = {name: feature.contiguous().float() for name, feature in features.items()}
-        losses.update(self.roi_heads(images, features, proposals, targets)[1])
+        losses.update(self._region_losses(images, features, proposals, targets))
         if scale and self.vis_period > 0 and get_event_storage().iter % self.vis_period == 0:
             self.visualize_training([inputs[row] for row in rows], proposals)
         return {name: scale * loss for name, loss in losses.items()}
+
+    def _region_losses(
+        self,
+        images: ImageList,
+        features: dict[str, Tensor],
+        proposals: list[Instances],
+        targets: list[Instances],
+    ) -> dict[str, Tensor]:
+        """The ROI heads' losses. The mask loss leaves out images that have only boxes."""
+        heads = self.roi_heads
+        if not heads.mask_on or all(truth.has("gt_masks") or not len(truth) for truth in targets):
+            return heads(images, features, proposals, targets)[1]
+        if not isinstance(heads, StandardROIHeads):
+            raise InputError(
+                f"{type(heads).__name__} cannot learn masks beside a data set that has only boxes. "
+                "Take that out of DATASETS.TRAIN, or set MODEL.MASK_ON False."
+            )
+        heads.mask_on = False
+        try:
+            regions, losses = heads(images, features, proposals, targets)
+        finally:
+            heads.mask_on = True
+        masked = [image if image.has("gt_masks") else image[:0] for image in regions]
+        return losses | heads._forward_mask(features, masked)
 
     def stages(self) -> list[Stage]:
         return [

@@ -84,6 +84,19 @@ def test_boxes_without_masks_are_refused_for_a_mask_model(files, new_cfg):
         load_training_records(new_cfg("DATASETS.TRAIN", [register(**files)]))
 
 
+def test_a_data_set_of_boxes_may_train_beside_one_with_masks_but_not_alone(files, new_cfg):
+    edit(files["instances"], lambda c: [obj.pop("segmentation") for obj in c["annotations"]])
+    cfg = new_cfg("DATASETS.TRAIN", ["shapes_train", boxes := register(**files)])
+    register_config_datasets(cfg)
+    records, _ = load_training_records(cfg)
+    assert {"segmentation" in obj for r in records for obj in r.get("annotations", [])} == {
+        True,
+        False,
+    }
+    with pytest.raises(InputError, match="MASK_ON False"):
+        load_training_records(new_cfg("DATASETS.TRAIN", [boxes]))
+
+
 def test_captions_follow_file_names_when_the_files_number_images_apart(files):
     expected = [record["evidence"] for record in load_records(register(**files))]
 

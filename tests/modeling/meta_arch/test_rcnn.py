@@ -52,7 +52,10 @@ def training(trained_cfg):
             module.eval()
     mapper = InstanceTrainMapper(trained_cfg("INPUT.MIN_SIZE_TRAIN", [64]), model.classes)
     full = [mapper(record) for record in load_records("shapes_train")[1:3]]
+    boxes = full[1]["instances"][:]
+    boxes.remove("gt_masks")
     batches = {
+        "boxes": {"image": full[1]["image"], "instances": boxes, "evidence": Evidence()},
         "masks": {
             "image": full[0]["image"],
             "instances": full[0]["instances"],
@@ -90,6 +93,19 @@ def test_any_batch_reports_every_loss_and_reaches_every_parameter(training, kind
     assert all(parameter.grad is not None for parameter in model.parameters())
     if kind != "masks":
         assert [name for name, value in single.items() if value != 0] == [f"loss_{kind}"]
+
+
+def test_an_image_with_only_boxes_trains_all_but_the_masks(training):
+    model, losses = training
+    alone = losses("boxes")
+    assert alone["loss_mask"] == 0 < alone["loss_cls"]
+    sum(alone.values()).backward()
+    assert all(parameter.grad is not None for parameter in model.parameters())
+
+    mask_crops = []
+    model.roi_heads.mask_head.register_forward_pre_hook(lambda _, args: mask_crops.append(args[1]))
+    assert losses("boxes", "masks")["loss_mask"] > 0
+    assert [len(regions) > 0 for regions in mask_crops[0]] == [False, True]
 
 
 def test_loss_weights_scale_the_heads(training):
