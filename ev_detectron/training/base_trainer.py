@@ -132,7 +132,8 @@ class BaseTrainer(DefaultTrainer):
             solver.scale_learning_rates(optimizer, module.learning_rate_factors())
         device_ids = [comm.get_local_rank()] if on_gpu else None
         ddp_module = create_ddp_model(module, broadcast_buffers=False, device_ids=device_ids)
-        step = TrainStep(ddp_module, batches, optimizer, mixed_precision, cache)
+        cpu_kernels = not (on_gpu or mixed_precision or cfg.EVIDENCE.PRECISION == "exact")
+        step = TrainStep(ddp_module, batches, optimizer, mixed_precision, cache, cpu_kernels)
         fix_frozen_statistics(module)
         return step
 
