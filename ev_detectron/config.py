@@ -137,6 +137,8 @@ def add_evidence_config(cfg: CN) -> None:
     ev.TEST.ORACLE_TAGS = False
     # The same, with the number of objects of each class: "oracle counts".
     ev.TEST.ORACLE_COUNTS = False
+    # Also score plain inference, and print both scores side by side.
+    ev.TEST.ALSO_PLAIN = False
     # Leave out the images of built-in data sets that the weights were trained on.
     ev.TEST.SKIP_TRAINING_IMAGES = True
     # Also score the outlines of masks and label maps.
@@ -196,6 +198,9 @@ def _add_model_keys(model: CN) -> None:
     # A pixel's loss weight is (its class's frequency in the batch) ** -CLASS_BALANCE. This helps
     # mIoU, which counts a rare class as much as a common one.
     model.SEM_SEG_HEAD.CLASS_BALANCE = 0.0
+
+    # build_detr_fpn_backbone: the dropout rate of the channels that the pyramid's top level reads.
+    model.FPN.INPUT_DROPOUT = 0.0
 
     # build_dinov2_backbone. Its outputs "early" and "late" each join these blocks, counted from 1.
     model.DINOV2 = CN()
@@ -355,10 +360,16 @@ def _gradient_steps() -> CN:
     node.STEPS = 2
     # The evidence is met, and the steps stop, once its loss is below this.
     node.MET_LOSS = 0.1
-    # "SGD" or "Adam", with learning rate eta. Or "Polyak", whose step aims to take LR off the
-    # loss, whatever the scale of the weights.
+    # "SGD" or "Adam", with learning rate eta. The other two size a step by its effect, whichever
+    # layers move. "Polyak" aims to take LR off the loss with each step. "Flow" lowers the loss as
+    # far as SGD at the rate LR / STEPS on the loss's own inputs would, so more steps go no further.
     node.OPTIMIZER = "Polyak"
     node.LR = 1.0
+    # Weigh each claim by how likely it is to be true, given the model's plain beliefs and the
+    # reliabilities of EVIDENCE.POSTERIOR. A caption's mentions then also reach the tag head.
+    node.WEIGH_CLAIMS = False
+    # Added to the log-odds of a present class's weight. Above 0, unlikely classes rise further.
+    node.TRUST_BIAS = 0.0
     # beta (alpha in section 4): weight of the squared distance from the starting point.
     node.L2_WEIGHT = 0.0
     # Heads see "presence" divided by this. Above 1, the evidence also reaches classes of which the

@@ -11,8 +11,8 @@ EVIDENCE:
     LAYERS: [sem_seg_head.predictor.bias]
     MET_LOSS: 0.0
     STEPS: 2
-    OPTIMIZER: SGD
-    LR: 1.5
+    OPTIMIZER: Flow
+    LR: 3.0
     TEMPERATURE: 2.0
     LOWERING_GAIN: 10.0
   LATENT:

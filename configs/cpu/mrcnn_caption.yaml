@@ -22,8 +22,8 @@ EVIDENCE:
     LAYERS: [roi_heads.box_predictor.cls_score.bias]
     MET_LOSS: 0.0
     STEPS: 3
-    OPTIMIZER: SGD
-    LR: 0.35
+    OPTIMIZER: Flow
+    LR: 1.05
     TEMPERATURE: 4.0
     LOWERING_GAIN: 10.0
     HEAD_WEIGHTS:

@@ -12,8 +12,8 @@ EVIDENCE:
     LAYERS: [neck.classifier.bias]
     MET_LOSS: 0.0
     STEPS: 2
-    OPTIMIZER: SGD
-    LR: 1.5
+    OPTIMIZER: Flow
+    LR: 3.0
     LOWERING_GAIN: 10.0
   LATENT:
     MET_LOSS: 0.0

@@ -21,7 +21,7 @@ _STATUS_TEXT = {
     "conditioned": "conditioned on evidence",
     "no_evidence": "without evidence",
     "unused": "with evidence that the method cannot use",
-    "fallback": "plain after a non-finite step",
+    "fallback": "plain, as the steps diverged",
 }
 
 

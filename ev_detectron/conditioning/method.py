@@ -23,9 +23,11 @@ class ConditioningMethod:
 
     Attributes:
         parameter_names: the parameters that it varies. `encode` leaves out what they affect.
+        divergence_advice: the setting to change if its predictions are not finite.
     """
 
     parameter_names: Sequence[str] = ()
+    divergence_advice = ""
 
     def __init__(self, cfg: CfgNode, model: EvidenceModel) -> None:
         self.model = model

@@ -1,5 +1,6 @@
 """The model wrapper that applies evidence before each prediction."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
@@ -19,12 +20,15 @@ from ..modeling.protocol import EARLY_OUTPUTS
 from ..runtime import Activations, Graph
 from ..runtime.backends import BACKENDS, RUNTIMES
 from ..runtime.backends.arithmetic import has_bfloat16
+from ..runtime.feature_store import FeatureStore
 from ..runtime.parameters import device_of, eval_mode
 from .method import ConditioningMethod, NonFiniteStep, build_methods, resolve_method
 from .shared_state import cpu_threads, lock_of
 
+logger = logging.getLogger(__name__)
+
 # An output is conditioned, or else plain because there was no evidence, because the method has no
-# use for it, or because a step was not finite.
+# use for it, or because the steps diverged.
 STATUSES = ("conditioned", "no_evidence", "unused", "fallback")
 
 PRECISIONS = ("auto", *BACKENDS)
@@ -35,7 +39,13 @@ Decode = Callable[[Activations], list[dict[str, Any]]]
 
 
 class ConditionedModel(nn.Module):
-    """Wraps an `EvidenceModel` for inference. The model is never changed."""
+    """Wraps an `EvidenceModel` for inference. The model is never changed.
+
+    Attributes:
+        store: while it is set, images take the features that it keeps from there.
+    """
+
+    store: FeatureStore | None = None
 
     def __init__(self, cfg: CfgNode, model: EvidenceModel, method: str | None = None) -> None:
         """Build the config's methods for `model`.
@@ -64,6 +74,7 @@ class ConditionedModel(nn.Module):
                 f"The method '{self.method}' computes in float64, which the device mps lacks. Set "
                 "MODEL.DEVICE to cpu, or move the model there."
             )
+        self._has_diverged = False
         self.training = False
 
     @property
@@ -79,6 +90,11 @@ class ConditionedModel(nn.Module):
     def batch_size(self) -> int:
         """How many images pass the backbone together."""
         return self._batch_size or (_GPU_BATCH if device_of(self.model).type == "cuda" else 1)
+
+    @property
+    def adapted_parameters(self) -> list[str]:
+        """The names of the parameters that its methods vary."""
+        return [name for method in self._methods for name in method.parameter_names]
 
     def graph(self) -> Graph:
         """The model's stages, with the back end that the config asks for."""
@@ -126,7 +142,9 @@ class ConditionedModel(nn.Module):
         return self._activations(self.graph(), inputs)
 
     def _activations(self, graph: Graph, inputs: Inputs) -> Activations:
-        return Activations(graph, {"inputs": [self.model.plain_inputs(inputs)]})
+        plain = Activations(graph, {"inputs": [self.model.plain_inputs(inputs)]})
+        plain.store = self.store
+        return plain
 
     def run_trunk(self, plain: Activations) -> None:
         """Compute what no evidence changes: all up to z, but for the layers that a method adapts.
@@ -138,9 +156,8 @@ class ConditionedModel(nn.Module):
         beliefs = (b.name for b in model.belief_sets if b.augmented or not model.latent_features)
         needed = graph.upstream([*model.latent_features, *beliefs] or ["outputs"])
         needed |= {"refiner_image"} & graph.stages.keys()
-        adapted = [name for method in self._methods for name in method.parameter_names]
         with self.inference():
-            plain.compute(needed - graph.downstream(parameters=adapted))
+            plain.compute(needed - graph.downstream(parameters=self.adapted_parameters))
 
     def encode_all(self, images: Iterable[Inputs]) -> Iterator[tuple[Inputs, Activations]]:
         """Each of `images` with what `encode` makes of it. They share the trunk in batches."""
@@ -196,7 +213,15 @@ class ConditionedModel(nn.Module):
                     return {**output, "conditioning": "conditioned", "readings": evidence.readings}
                 except NonFiniteStep:
                     status = "fallback"
+                    self._report_divergence(methods)
             return {**decode(plain)[0], "conditioning": status, "readings": []}
+
+    def _report_divergence(self, methods: list[ConditioningMethod]) -> None:
+        if not self._has_diverged:
+            self._has_diverged = True
+            subject = f"The method '{self.method}' diverged, so an image got its plain prediction."
+            advice = filter(None, (method.divergence_advice for method in methods))
+            logger.warning(" ".join([subject, *advice]))
 
     @contextmanager
     def inference(self) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """One image's evidence in terms of a model's classes and heads: what conditioning methods read."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -91,6 +91,17 @@ class ResolvedEvidence(Evidence):
         for index, (number, exact) in self.classes.counts(self).items():
             claims[index] = claims[index]._replace(least=number, counted=True, exact=exact)
         return dict(sorted(claims.items()))
+
+    @cached_property
+    def with_mentions_as_tags(self) -> "ResolvedEvidence":
+        """A copy that also has a tag for each class which only a caption names or denies."""
+        names, claims = self.classes.names, self.claims.items()
+        untagged = {names[index]: claim.present for index, claim in claims if not claim.tagged}
+        return replace(
+            self,
+            tags=[*self.tags, *(name for name in untagged if untagged[name])],
+            absent_tags=[*self.absent_tags, *(name for name in untagged if not untagged[name])],
+        )
 
     @property
     def readings(self) -> list[dict[str, Any]]:

@@ -95,7 +95,7 @@ class EvidencePredictor:
 
         Returns:
             Detectron2's output dict, plus "conditioning": "conditioned", "no_evidence", "unused"
-            (the method has no use for this evidence) or "fallback" (a step was not finite).
+            (the method has no use for this evidence) or "fallback" (the steps diverged).
             Its "readings" say which words were read as which class.
         """
         if isinstance(image, Activations):

@@ -55,6 +55,7 @@ def naive(cfg, model, inputs, evidence):
                 "LAYERS": ["backbone.fpn_*", "*.cls_score"],
             },
         ),
+        ("weights", {"OPTIMIZER": "Flow", "LOSS": "both", "LR": 1.0, "LAYERS": ["backbone.fpn_*"]}),
         ("latent", {"OPTIMIZER": "Adam", "LR": 0.02, "FEATURES": ["p2", "p3"], "TEMPERATURE": 3}),
     ],
 )

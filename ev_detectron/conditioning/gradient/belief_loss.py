@@ -19,13 +19,21 @@ _BEST_PIXELS = 3
 
 
 def belief_loss(
-    activations: Activations, beliefs: BeliefSet, claims: Mapping[int, Claim]
+    activations: Activations,
+    beliefs: BeliefSet,
+    claims: Mapping[int, Claim],
+    trust: Mapping[int, float] | None = None,
 ) -> Tensor:
-    """The sum, over the claims by class index, of minus the log of the model's belief in each."""
+    """The sum, over the claims by class index, of minus the log of the model's belief in each.
+
+    Args:
+        trust: by class index, the weight of a claim. Unlisted ones weigh 1.
+    """
     logits = activations[beliefs.name]
     by_column = {beliefs.columns[index]: claim for index, claim in claims.items()}
+    weights = {beliefs.columns[index]: (trust or {}).get(index, 1.0) for index in claims}
     if beliefs.dense:
-        costs = _pixel_costs(pooled_logits(logits), by_column)
+        costs = _pixel_costs(pooled_logits(logits), by_column, weights)
     elif not len(logits):
         costs = logits.sum(dim=1)
     else:
@@ -34,7 +42,8 @@ def belief_loss(
         objects = distinct_objects(log_odds, boxes, list(by_column))
         of_objects = log_odds.T.gather(1, objects.regions)
         costs = _object_costs(of_objects, objects.is_object, list(by_column.values()))
-    return (costs - _MET).relu().sum().float()
+        costs = (costs - _MET).relu() * costs.new_tensor(list(weights.values()))
+    return costs.sum().float()
 
 
 def _object_costs(log_odds: Tensor, is_object: Tensor, claims: Sequence[Claim]) -> Tensor:
@@ -54,12 +63,16 @@ def _object_costs(log_odds: Tensor, is_object: Tensor, claims: Sequence[Claim]) 
     return -torch.where(single > exact, torch.maximum(any_one, log_is[:, 0]), counted)
 
 
-def _pixel_costs(logits: Tensor, claims: Mapping[int, Claim]) -> Tensor:
-    """One cost for each present class, and one for all the absent ones."""
+def _pixel_costs(
+    logits: Tensor, claims: Mapping[int, Claim], weights: Mapping[int, float]
+) -> Tensor:
+    """A weighted cost for each present class, and one for all the absent ones."""
     present = [column for column, claim in claims.items() if claim.present]
     allowed = [c for c in range(len(logits)) if c not in claims or claims[c].present]
     log_allowed = logits[allowed].logsumexp(dim=0)
     best = (logits[present] - log_allowed).topk(min(_BEST_PIXELS, logits.shape[1]), dim=1).values
-    # The offset makes any fraction of the image that is ruled out count, however small.
-    ruled_out = (logits.logsumexp(dim=0) - log_allowed).mean() + _MET
-    return torch.cat([-best.mean(dim=1), ruled_out[None]])
+    missing = (-best.mean(dim=1) - _MET).relu() * logits.new_tensor([weights[c] for c in present])
+    # Any fraction of the image that is ruled out counts, however small.
+    counted = [1.0 if c in allowed else weights[c] for c in range(len(logits))]
+    ruled_out = (logits + logits.new_tensor(counted).log()[:, None]).logsumexp(dim=0) - log_allowed
+    return torch.cat([missing, ruled_out.mean().relu()[None]])

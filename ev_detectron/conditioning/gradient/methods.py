@@ -1,7 +1,7 @@
 """The paper's methods (section 3.3): gradient steps on the heads' losses, or on the beliefs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 import torch
@@ -17,10 +17,14 @@ from ...runtime.parameters import select_parameters
 from ..limits import likely_detections, limit_counts
 from ..method import CONDITIONING_REGISTRY, ConditioningMethod, NonFiniteStep, claims_by_set
 from .belief_loss import belief_loss
+from .flow import LossInputs, flow_step
 from .polyak import polyak_step
+from .trust import ClaimTrust
 
-_OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "polyak": None}
+_OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "polyak": None, "flow": None}
 _LOSSES = ("auto", "heads", "beliefs", "both")
+# Steps have diverged once they multiply the loss by about this much.
+_BLOW_UP = 10
 
 
 class GradientMethod(ConditioningMethod):
@@ -37,7 +41,7 @@ class GradientMethod(ConditioningMethod):
             loss = "heads" if model.evidence_heads else "beliefs"
         self.on_heads, self.on_beliefs = loss != "beliefs", loss != "heads"
         demands = {
-            f"OPTIMIZER must be Polyak, SGD or Adam, not '{options.OPTIMIZER}'": (
+            f"OPTIMIZER must be Flow, Polyak, SGD or Adam, not '{options.OPTIMIZER}'": (
                 options.OPTIMIZER.lower() in _OPTIMIZERS
             ),
             f"LOSS must be one of {_LOSSES}, not '{options.LOSS}'": loss in _LOSSES,
@@ -60,6 +64,13 @@ class GradientMethod(ConditioningMethod):
         self.head_weights = {
             name: weight if self.on_heads else 0.0 for name, weight in weights.items()
         }
+        self._trust = ClaimTrust(cfg, model, options.TRUST_BIAS) if options.WEIGH_CLAIMS else None
+        self.divergence_advice = f"Lower {self.key}.LR, which is {options.LR:g}."
+        if _OPTIMIZERS[options.OPTIMIZER.lower()]:
+            self.divergence_advice += (
+                f" {options.OPTIMIZER}'s rate suits only the layers that it was chosen for. With "
+                f"{self.key}.OPTIMIZER Flow, one rate suits all."
+            )
 
     @classmethod
     def lacks(cls, model: EvidenceModel) -> str | None:
@@ -85,45 +96,66 @@ class GradientMethod(ConditioningMethod):
         return bool(self._targets(evidence) or self._claims(evidence))
 
     def __call__(self, activations: Activations, evidence: ResolvedEvidence) -> Activations:
-        targets, claims, options = self._targets(evidence), self._claims(evidence), self.options
+        options, optimizer_name = self.options, self.options.OPTIMIZER.lower()
+        trust = self._trust(activations, evidence.claims) if self._trust else {}
         start = self.start(activations)
         moved = {name: value.detach().clone().requires_grad_() for name, value in start.items()}
-        kind = _OPTIMIZERS[options.OPTIMIZER.lower()]
+        kind = _OPTIMIZERS[optimizer_name]
         optimizer = kind(moved.values(), lr=options.LR, fused=True) if kind else None
         sized = [] if optimizer else moved
         scales = {name: self.scale(activations, name).float().square().mean() for name in sized}
-        steps = 0
-        while steps < options.STEPS:
+        rerun = partial(self.install, activations, moved, in_step=True)
+        history: list[float] = []
+        while len(history) < options.STEPS:
             with torch.enable_grad():
-                in_step = self.install(activations, moved, in_step=True)
-                losses = [belief_loss(in_step, *pair) for pair in claims]
-                loss = unmet = torch.stack([*losses, *self._head_losses(in_step, targets)]).sum()
+                unmet, loss_inputs = self._evidence_loss(rerun(), evidence, trust)
+                loss = unmet
                 if options.L2_WEIGHT:
                     distance = sum((moved[k] - start[k].detach()).square().sum() for k in moved)
                     loss = loss + options.L2_WEIGHT * distance
             total, of_evidence = torch.stack([loss, unmet]).tolist()
-            if not math.isfinite(total):
+            if not math.isfinite(total) or (history and of_evidence > _BLOW_UP * (history[0] + 1)):
                 raise NonFiniteStep
             if of_evidence < options.MET_LOSS or not loss.requires_grad:
                 break
             for value in moved.values():
                 value.grad = None
             # `inputs` keeps gradients out of the model's own parameters.
-            loss.backward(inputs=list(moved.values()))
+            loss.backward(inputs=[*moved.values(), *loss_inputs.tensors])
             if optimizer:
                 optimizer.step()
+            elif optimizer_name == "flow":
+                flow_step(moved, scales, loss_inputs, options.LR / options.STEPS, rerun)
             else:
                 polyak_step(moved, scales, unmet.clamp(max=options.LR))
-            steps += 1
+            history.append(of_evidence)
 
-        if not steps:
+        if not history:
             return activations
         if not all_finite(moved.values()):
             raise NonFiniteStep
         stepped = self.install(
             activations, {k: v.detach() for k, v in moved.items()}, in_step=False
         )
-        return stepped.vary(edits=dict(_count_limits(activations, claims)))
+        return stepped.vary(edits=dict(_count_limits(activations, self._claims(evidence))))
+
+    def _evidence_loss(
+        self, in_step: Activations, evidence: ResolvedEvidence, trust: Mapping[int, float]
+    ) -> tuple[Tensor, LossInputs]:
+        losses, read = [], set()
+        for beliefs, claims in self._claims(evidence):
+            read.add(beliefs.name)
+            losses.append(belief_loss(in_step, beliefs, claims, trust))
+        for name, target in self._targets(evidence).items():
+            head = self.model.evidence_heads.head(name)
+            read.add(head.in_feature)
+            features = in_step[head.in_feature]
+            if head.in_feature == "presence":
+                features = features / self.options.TEMPERATURE
+                features.register_hook(self._rescale_presence_gradient)
+            loss = head.trusted_loss(features, target, evidence, trust)
+            losses.append(self.head_weights[name] * loss)
+        return torch.stack(losses).sum(), LossInputs.of(in_step, self.model.belief_sets, read)
 
     def _claims(self, evidence: ResolvedEvidence) -> list[tuple[BeliefSet, dict[int, Claim]]]:
         if not self.on_beliefs:
@@ -133,6 +165,9 @@ class GradientMethod(ConditioningMethod):
 
     def _targets(self, evidence: ResolvedEvidence) -> dict[str, object]:
         heads = self.model.evidence_heads
+        if self._trust:
+            # Its weight allows for a mention's being less reliable than a tag.
+            evidence = evidence.with_mentions_as_tags
         targets = {
             name: target
             for name, target in evidence.head_targets.items()
@@ -145,17 +180,6 @@ class GradientMethod(ConditioningMethod):
                     "needs for this evidence. Train it, or use the method 'posterior'."
                 )
         return targets
-
-    def _head_losses(self, activations: Activations, targets: dict[str, object]) -> list[Tensor]:
-        losses = []
-        for name, target in targets.items():
-            head = self.model.evidence_heads.head(name)
-            features = activations[head.in_feature]
-            if head.in_feature == "presence":
-                features = features / self.options.TEMPERATURE
-                features.register_hook(self._rescale_presence_gradient)
-            losses.append(self.head_weights[name] * head.loss(features, [target]))
-        return losses
 
     def _rescale_presence_gradient(self, gradient: Tensor) -> Tensor:
         # Undoing the division keeps the size of a step the same at any temperature.

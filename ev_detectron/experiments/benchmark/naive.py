@@ -1,7 +1,8 @@
 """The paper's algorithm, written naively: the slow reference for `weights` and `latent`."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,9 +10,10 @@ from detectron2.config import CfgNode
 from torch import Tensor
 
 from ...conditioning.gradient.belief_loss import belief_loss
+from ...conditioning.gradient.flow import LossInputs, flow_step
 from ...conditioning.gradient.polyak import polyak_step
 from ...conditioning.method import claims_by_set
-from ...evidence import Evidence, read_claims
+from ...evidence import Evidence, ResolvedEvidence
 from ...modeling import EvidenceModel
 from ...runtime import Activations
 
@@ -23,12 +25,14 @@ def naive_conditioning(
     options: CfgNode,
     *,
     parameters: Sequence[str] | None = None,
+    trust: Mapping[int, float] | None = None,
 ) -> dict[str, Any]:
     """Copy the model, step, predict. Each pass starts from the image, on the model's own layers.
 
     Args:
         options: `EVIDENCE.WEIGHTS` or `EVIDENCE.LATENT`.
         parameters: the names of those that move. Without any, z does.
+        trust: by class index, the weight of its claim.
     """
     model = copy.deepcopy(model).eval().requires_grad_(False)
     moved: dict[str, Tensor] = {name: model.get_parameter(name) for name in parameters or []}
@@ -50,7 +54,7 @@ def naive_conditioning(
             for name in model.latent_features:
                 # All of them, as a call of the backbone gives.
                 values[name]
-            unmet = _loss(model, values, evidence, options)
+            unmet, read = _loss(model, values, evidence, options, trust or {})
             distance = sum(
                 (moved[name] - start[name]).square().sum() for name in moved if options.L2_WEIGHT
             )
@@ -60,11 +64,16 @@ def naive_conditioning(
         fixed = _proposals(values) if "proposals" in values else fixed
         for tensor in tensors:
             tensor.grad = None
-        loss.backward()
+        loss_inputs = LossInputs.of(values, model.belief_sets, read)
+        loss.backward(inputs=[*tensors, *loss_inputs.tensors])
         if optimizer:
             optimizer.step()
+            continue
+        scales = {name: value.square().mean() for name, value in start.items()}
+        if options.OPTIMIZER.lower() == "flow":
+            rerun = partial(model.activations, [inputs], {**z, **fixed})
+            flow_step(moved, scales, loss_inputs, options.LR / options.STEPS, rerun)
         else:
-            scales = {name: value.square().mean() for name, value in start.items()}
             polyak_step(moved, scales, unmet.clamp(max=options.LR))
     with torch.no_grad():
         return model.activations([inputs], z)["outputs"][0] if z else model([inputs])[0]
@@ -75,21 +84,30 @@ def _proposals(values: Activations) -> dict[str, Any]:
 
 
 def _loss(
-    model: EvidenceModel, values: Activations, evidence: Evidence, options: CfgNode
-) -> Tensor:
+    model: EvidenceModel,
+    values: Activations,
+    evidence: Evidence,
+    options: CfgNode,
+    trust: Mapping[int, float],
+) -> tuple[Tensor, set[str]]:
+    """The loss, and the names of the values that it reads."""
     kind, heads = options.LOSS.lower(), model.evidence_heads
     kind = kind if kind != "auto" else "heads" if heads else "beliefs"
-    loss = torch.zeros((), device=values.graph.device)
+    resolved = ResolvedEvidence.of(evidence, model.classes, heads.targets)
+    loss, read = torch.zeros((), device=values.graph.device), set()
     if kind != "heads":
-        for beliefs, claims in claims_by_set(model, read_claims(evidence, model.classes)):
-            loss = loss + belief_loss(values, beliefs, claims)
-    for name, target in heads.targets(evidence, model.classes).items() if kind != "beliefs" else []:
+        for beliefs, claims in claims_by_set(model, resolved.claims):
+            loss = loss + belief_loss(values, beliefs, claims, trust)
+            read.add(beliefs.name)
+    for name, target in resolved.head_targets.items() if kind != "beliefs" else []:
         head = heads.head(name)
         features = values[head.in_feature]
+        read.add(head.in_feature)
         if head.in_feature == "presence":
             features = features / options.TEMPERATURE
             features.register_hook(
                 lambda g: options.TEMPERATURE * torch.where(g > 0, options.LOWERING_GAIN * g, g)
             )
-        loss = loss + options.HEAD_WEIGHTS.get(name, 1) * head.loss(features, [target])
-    return loss
+        weight = options.HEAD_WEIGHTS.get(name, 1)
+        loss = loss + weight * head.trusted_loss(features, target, resolved, trust)
+    return loss, read

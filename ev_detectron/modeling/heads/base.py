@@ -9,7 +9,7 @@ from detectron2.layers import ShapeSpec
 from torch import Tensor, nn
 
 from ...errors import InputError, suggestion
-from ...evidence import ClassNames, Evidence
+from ...evidence import ClassNames, Evidence, ResolvedEvidence
 from ...registry import NamedRegistry
 from ...runtime import Activations
 
@@ -45,6 +45,17 @@ class EvidenceHead(nn.Module):
     def loss(self, features: Tensor, targets: list[Any]) -> Tensor:
         """The mean loss over the images that have a target, whose features are the rows given."""
         raise NotImplementedError
+
+    def trusted_loss(
+        self, features: Tensor, target: Any, evidence: ResolvedEvidence, trust: Mapping[int, float]
+    ) -> Tensor:
+        """One image's `loss` at test time. Override it to give doubtful evidence less weight.
+
+        Args:
+            trust: by class index, the probability that its claim in `evidence.claims` is true.
+                Unlisted claims are taken as true.
+        """
+        return self.loss(features, [target])
 
     def batch_loss(self, values: Activations, targets: Sequence[Any | None]) -> Tensor:
         """`loss` over the images of a training batch that have a target, which may be none."""

@@ -1,6 +1,6 @@
 """The caption head: how likely a caption is, given the image."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ...errors import InputError
-from ...evidence import ClassNames, Evidence
+from ...evidence import ClassNames, Evidence, ResolvedEvidence
 from .base import EVIDENCE_HEAD_REGISTRY, EvidenceHead, feature_shape
 from .beam_search import beam_search
 from .decoders import ClassDecoder, GridDecoder
@@ -104,6 +104,18 @@ class CaptionHead(EvidenceHead):
         by_caption = by_word.masked_fill(padded[:, 1:] < 0, 0).sum(dim=1)
         weights = by_caption.new_tensor([1 / len(targets[row]) for row in image_rows])
         return -(by_caption * weights).sum() / len(targets)
+
+    def trusted_loss(
+        self,
+        features: Tensor,
+        target: list[list[int]],
+        evidence: ResolvedEvidence,
+        trust: Mapping[int, float],
+    ) -> Tensor:
+        """Captions weigh as much as the least likely of their claims."""
+        mentioned = [index for index, claim in evidence.claims.items() if claim.mentioned]
+        weight = min((trust.get(index, 1.0) for index in mentioned), default=1.0)
+        return weight * self.loss(features, [target])
 
     def generate(
         self, features: Tensor, beam_width: int, distinct_pairs: bool

@@ -1,5 +1,6 @@
 """The tag head: which classes are in the image."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -51,15 +52,25 @@ class TagHead(EvidenceHead):
 
     def loss(self, features: Tensor, targets: list[Tags]) -> Tensor:
         """Binary cross-entropy, summed over the known classes: each tag pulls equally hard."""
+        return self._by_class(features, targets).sum() / len(targets)
+
+    def trusted_loss(
+        self, features: Tensor, target: Tags, evidence: ResolvedEvidence, trust: Mapping[int, float]
+    ) -> Tensor:
+        """Each tag weighs as much as it is likely to be true."""
+        (losses,) = self._by_class(features, [target])
+        return losses @ losses.new_tensor([trust.get(index, 1.0) for index in range(len(losses))])
+
+    def _by_class(self, features: Tensor, targets: list[Tags]) -> Tensor:
+        """(N, classes) losses, which are 0 for an unknown class."""
         logits = self.classifier(features).float()
         present, known = torch.zeros(2, *logits.shape)
         for row, tags in enumerate(targets):
             present[row, list(tags.present)] = 1
             known[row, list(tags.present | tags.absent)] = 1
-        total = F.binary_cross_entropy_with_logits(
-            logits, present.to(logits), weight=known.to(logits), reduction="sum"
+        return F.binary_cross_entropy_with_logits(
+            logits, present.to(logits), weight=known.to(logits), reduction="none"
         )
-        return total / len(targets)
 
 
 class _Calibration(nn.Module):
