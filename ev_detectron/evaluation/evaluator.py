@@ -18,6 +18,7 @@ from .energy import energy_scores
 from .evaluation_set import EvaluationSet
 from .json_files import write_json
 from .resampling import draw_counts
+from .stored_features import storing_frozen_features
 
 RESULTS_VERSION = RESAMPLES_VERSION = 1
 RESAMPLES_FILE = "resamples.json"
@@ -128,7 +129,8 @@ def evaluate(
     ours = EvidenceEvaluator(cfg, data, folder, energy, stock_files=evaluator is None)
     model = WithEnergy(conditioned, energy) if energy else conditioned
     batches = data.batches(size=conditioned.batch_size)
-    results = inference_on_dataset(model, batches, [evaluator, ours] if evaluator else [ours])
+    with storing_frozen_features(conditioned, cfg.EVIDENCE.DISK_CACHE_GB):
+        results = inference_on_dataset(model, batches, [evaluator, ours] if evaluator else [ours])
     if comm.is_main_process():
         header = {"format_version": RESULTS_VERSION, "method": conditioned.method}
         write_json(folder / "results.json", {**header, "data": data.description, **results})

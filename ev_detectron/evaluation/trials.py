@@ -17,9 +17,9 @@ from ..conditioning.doubt import doubt
 from ..errors import InputError
 from ..evidence import Evidence
 from ..runtime import Activations
-from ..runtime.feature_store import FeatureStore
 from ..runtime.memory import trimming_heap
 from .metrics.base import Scoring
+from .stored_features import store_for_trials
 
 
 @dataclass
@@ -109,10 +109,9 @@ def _run_one_model(
     quiet = not comm.is_main_process()
     batches = tqdm(data.batches(trials[0].cfg), desc=data.name, unit="image", disable=quiet)
     images = (inputs for (inputs,) in batches if inputs["image_id"] in labelled)
-    first = trials[0].conditioned
-    graph, gigabytes = first.graph(), trials[0].cfg.EVIDENCE.DISK_CACHE_GB
-    store = FeatureStore(graph, first.model.frozen_features(graph), gigabytes)
-    for inputs, fresh in first.encode_all(trimming_heap(images)):
+    variants = [trial.conditioned for trial in trials]
+    store = store_for_trials(variants, trials[0].cfg.EVIDENCE.DISK_CACHE_GB)
+    for inputs, fresh in variants[0].encode_all(trimming_heap(images)):
         fresh.store = store
         with encodings.of(inputs, fresh) as shared:
             plain_results: dict[str, list[dict[str, Any]]] = {}

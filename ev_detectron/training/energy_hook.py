@@ -13,6 +13,7 @@ from ..consistency.energy import Calibration
 from ..data import register_config_datasets
 from ..errors import InputError
 from ..evaluation import EvaluationSet
+from ..evaluation.stored_features import storing_frozen_features
 from ..inference.energy import WithEnergy
 from ..modeling import EvidenceModel
 
@@ -48,10 +49,9 @@ def calibration_set(
 
 
 def _measure(cfg: CfgNode, model: EvidenceModel, data: EvaluationSet) -> Calibration:
-    energy = build_energy(cfg, model)
-    return WithEnergy(ConditionedModel(cfg, model, "none"), energy).calibrate(
-        data.name, data.batches()
-    )
+    plain = ConditionedModel(cfg, model, "none")
+    with storing_frozen_features(plain, cfg.EVIDENCE.DISK_CACHE_GB):
+        return WithEnergy(plain, build_energy(cfg, model)).calibrate(data.name, data.batches())
 
 
 def calibrate(cfg: CfgNode, model: EvidenceModel, data: EvaluationSet) -> Calibration:

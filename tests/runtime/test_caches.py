@@ -151,3 +151,22 @@ def test_a_second_training_encodes_nothing_and_ends_the_same(new_cfg, computed, 
         assert ("stem" in computed) == (name == "first")
         weights.append(trainer.model.state_dict())
     torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+def test_steps_on_the_pyramid_find_what_it_reads(cli, computed, tmp_path):
+    arguments = ["--methods", "weights", "--timed-images", 0, "--resamples", 10]
+    opts = ["EVIDENCE.WEIGHTS.LAYERS", ["backbone.fpn_*"]]
+    for name in ("first", "second"):
+        computed.clear()
+        assert cli("compare", *arguments, "--output", tmp_path / name, opts=opts) is None
+        assert ("stem" in computed) == (name == "first")
+        assert "merged_p5" in computed
+
+
+@pytest.mark.parametrize("frozen", [[], ["backbone"]])
+def test_scoring_keeps_the_features_of_a_frozen_trunk_alone(cli, computed, frozen):
+    opts = ["EVIDENCE.TRAIN.FROZEN", frozen, "EVIDENCE.METHOD", "posterior"]
+    for _ in range(2):
+        computed.clear()
+        assert cli("train", "--eval-only", opts=opts) is None
+    assert ("stem" in computed) == (not frozen)
