@@ -82,7 +82,10 @@ def _read_for(model: nn.Module, path: str) -> dict[str, Any]:
     if kind := checkpoint.pop("hub_trunk", None):
         prefix = trunk_prefix(model, kind, path)
         checkpoint["model"] = {prefix + key: value for key, value in checkpoint["model"].items()}
-        checkpoint["model"] |= checkpoint.pop("beside_trunk", {})
+        # DETR's encoder is beside its ResNet, in `EvidenceDETR` and in `EncodedResNet`.
+        owner = prefix.removesuffix("resnet.") if prefix.endswith(".resnet.") else ""
+        beside = checkpoint.pop("beside_trunk", {})
+        checkpoint["model"] |= {owner + key: value for key, value in beside.items()}
     if base := checkpoint.pop("needs_base", None):
         checkpoint["model"] = {**_read_for(model, base)["model"], **checkpoint["model"]}
     return checkpoint

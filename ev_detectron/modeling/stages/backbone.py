@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...runtime import Stage
+from ..layers.detr_backbone import EncodedResNet
 from ..layers.dinov2 import DINOv2
 
 _stage = partial(Stage, heavy=True, batched=True)
@@ -59,6 +60,12 @@ def backbone_stages(backbone: Backbone, source: str) -> list[Stage]:
         return [
             _stage([read], name, part, [part])
             for read, name, part in zip([source, *names], names, parts, strict=False)
+        ]
+    if type(backbone) is EncodedResNet:
+        return [
+            *backbone_stages(backbone.resnet, source),
+            _stage(["res5"], "encoded", backbone.encode, [backbone.encoder]),
+            Stage(["res5", "encoded"], "joined", backbone.join, batched=True),
         ]
     # A bottom-up network that names its outputs as the pyramid does stays in one stage with it.
     if type(backbone) is FPN and not set(backbone.bottom_up.output_shape()) & set(outputs):
