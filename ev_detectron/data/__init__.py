@@ -1,6 +1,6 @@
 """Data sets, their files, and the mappers and loaders that turn them into model inputs."""
 
-from .datasets import builtin, builtin_label_maps  # noqa: F401  (they register the data sets)
+from .datasets import builtin, builtin_label_maps, shapes  # noqa: F401  (they register data sets)
 from .datasets.config_datasets import register_config_datasets
 from .datasets.register import add_evidence, register_coco_evidence, register_label_maps
 from .datasets.register_dense import register_dense_maps, register_taskonomy

@@ -1,6 +1,7 @@
 """Evaluating a model on `DATASETS.TEST`, during training or for `--eval-only`."""
 
 import logging
+import math
 import os
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.evaluation import DatasetEvaluator, print_csv_format
 from detectron2.utils import comm
+from tabulate import tabulate
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -54,11 +56,31 @@ def score_test_sets(
     for data, evaluator in zip(test_sets, evaluators or [None] * len(test_sets), strict=True):
         folder = os.path.join(cfg.OUTPUT_DIR, "inference", data.name if len(test_sets) > 1 else "")
         evaluator = evaluator or build_evaluator(cfg, data.name)
+        plain = None
+        if cfg.EVIDENCE.TEST.ALSO_PLAIN and conditioned.method != "none":
+            # It goes first, so that the files of a user's own evaluator are of the method.
+            without = ConditionedModel(cfg, model, "none")
+            plain = evaluate(cfg, without, data, os.path.join(folder, "plain"), evaluator)
         results[data.name] = evaluate(cfg, conditioned, data, folder, evaluator, energy)
         if comm.is_main_process():
             logger.info(f"Results of '{conditioned.method}' on {data.description}:")
             print_csv_format(results[data.name])
+            if plain:
+                logger.info(f"{data.description}:\n{_side_by_side(plain, results[data.name])}")
     return next(iter(results.values())) if len(results) == 1 else results
+
+
+def _side_by_side(plain: dict[str, Any], conditioned: dict[str, Any]) -> str:
+    """A table of each task's first score, which is its main one."""
+    rows = []
+    for task, scores in plain.items():
+        if task != "evidence" and isinstance(scores, dict) and scores:
+            name, before = next(iter(scores.items()))
+            # Detectron2 gives no mask scores for a run without detections.
+            after = conditioned.get(task, {}).get(name, math.nan)
+            rows.append([f"{task} {name}", before, after, after - before])
+    headers = ["", "without evidence", "with evidence", "gain"]
+    return tabulate(rows, headers, "pipe", floatfmt=("", ".2f", ".2f", "+.2f"))
 
 
 def _unwrap(module: nn.Module, cfg: CfgNode) -> EvidenceModel:
