@@ -65,7 +65,5 @@ EVIDENCE:
   WEIGHTS:
     LAYERS: [backbone]
   TUNE_DATASET: noisy_shapes_tune
-  TEST:
-    ALSO_PLAIN: True
 SEED: 1
 OUTPUT_DIR: output/mrcnn_caption_quick

@@ -358,6 +358,9 @@ def _gradient_steps() -> CN:
     node.LOSS = "auto"
     # T: stopping after this many steps is the paper's early stopping.
     node.STEPS = 2
+    # Above 0, tags and counts do not enter the loss. This many steps come first, which bring the
+    # class scores towards those that the method "posterior" gives for them.
+    node.POSTERIOR_STEPS = 0
     # The evidence is met, and the steps stop, once its loss is below this.
     node.MET_LOSS = 0.1
     # "SGD" or "Adam", with learning rate eta. The other two size a step by its effect, whichever
@@ -378,6 +381,8 @@ def _gradient_steps() -> CN:
     # Multiplies the gradients that lower a class's "presence". Above 1, evidence against a class
     # acts firmly while evidence for one does not inflate its weak detections.
     node.LOWERING_GAIN = 1.0
+    # An R-CNN keeps its plain proposals, and takes new ones only where it had none.
+    node.KEEP_PROPOSALS = False
     # Each head's weight in the test-time loss, by name. Unlisted heads weigh 1.
     node.HEAD_WEIGHTS = CN(new_allowed=True)
     return node

@@ -4,7 +4,15 @@ import argparse
 from argparse import ArgumentParser as Parser
 from pathlib import Path
 
-READY_MODELS = ["deeplab-nyu", "deeplab-voc", "dense-nyu", "detr-coco", "mrcnn-coco", "sat-coco"]
+READY_MODELS = [
+    "deeplab-nyu",
+    "deeplab-voc",
+    "dense-nyu",
+    "detr-coco",
+    "mrcnn-caption",
+    "mrcnn-coco",
+    "sat-coco",
+]
 
 
 def build_parser(version: str) -> Parser:

@@ -14,6 +14,7 @@ consistent = train $(CONSISTENT)
 multi-task = train $(INDEPENDENT) MODEL.DENSE.SHARED_ENCODER True
 blind = train $(INDEPENDENT) $(TWO) MODEL.DENSE.NETWORK blind MODEL.WEIGHTS '' SOLVER.BASE_LR 0.02 \
 	SOLVER.MAX_ITER 500 EVIDENCE.TRAIN.FROZEN '[]' EVIDENCE.TRAIN.CACHE_FEATURES '[]'
+two-heads = train $(INDEPENDENT) $(TWO)
 PAPER_TERMS = CONSISTENCY.TERMS '[{PATH: [depth, normals], WEIGHT: 6}, [normals, curvature]]'
 learned = train $(INDEPENDENT) $(TWO) $(PAPER_TERMS) CONSISTENCY.FUNCTIONS.DEFAULT learned
 random = train $(INDEPENDENT) $(TWO) $(PAPER_TERMS) CONSISTENCY.FUNCTIONS.DEFAULT random
@@ -77,7 +78,8 @@ DENSE = $(ERRORS) "depth against normals degrees"
 ENERGY = "curvature L1" "depth_to_normals inconsistency" "normals_to_curvature inconsistency" "energy Pearson"
 
 $(eval $(call table,baselines,$(DENSE),independent consistent smoothed,multi-task blind))
-$(eval $(call table,controls,$(DENSE),independent,learned random cycle weak-cycle unsupervised graph))
+$(eval $(call table,learned,$(DENSE),two-heads learned))
+$(eval $(call table,controls,$(DENSE),independent,random cycle weak-cycle unsupervised graph))
 $(eval $(call table,energy,$(ENERGY),independent consistent,multi-task))
 $(eval $(call table,low-data,$(DENSE),low-independent low-consistent))
 $(foreach n,$(BLURS),$(eval $(call table,blur$n,$(ERRORS) "energy mean",,$(ARMS:%=blur$n-%))))

@@ -5,25 +5,26 @@ EV = $(BIN)/ev-detectron
 COMPARE = $(EV) compare --timed-images 5 --output output/$@ $(if $(OPTS),--opts $(OPTS))
 W = EVIDENCE.WEIGHTS
 EXPERIMENTS = paper-captions paper-voc paper-voc-multi-scale paper-nyu paper-resnet paper-coco \
-	paper-coco-tags
+	paper-coco-tags paper-joint paper-joint-tags paper-joint-steps
 RESULTS = $(addprefix tags-,detr-coco mrcnn-coco deeplab-voc deeplab-nyu sat-coco)
 
-.PHONY: masks-detr-coco masks-mrcnn-coco caption-detr-coco caption-mrcnn-coco paper results $(EXPERIMENTS) $(RESULTS)
+.PHONY: steps-deeplab-voc masks-detr-coco masks-mrcnn-coco caption-detr-coco caption-mrcnn-coco paper results $(EXPERIMENTS) $(RESULTS)
 
-results: $(RESULTS)
+results: $(RESULTS) steps-deeplab-voc
 
 paper: $(EXPERIMENTS)
 
 output/cpu/%/model_final.pth: | env
 	$(EV) train --config-file configs/cpu/$*.yaml DATASETS.TEST '[]' $(OPTS)
 
-paper-captions: output/cpu/sat/model_final.pth
-	$(COMPARE) --model sat-coco --oracle-tags --methods weights,latent \
-		--baseline single-task configs/cpu/sat.yaml
+paper-captions: env
+	$(COMPARE) --model sat-coco --oracle-tags --methods weights,latent
 
 VOC_BASELINES = output/cpu/deeplab_voc/model_final.pth output/cpu/deeplab_voc_multimodal/model_final.pth
 VOC_L2 = $W.STEPS 8 $W.LR 2.0
+# The paper's steps are SGD's, and take all tags as true.
 VOC = --model deeplab-voc --oracle-tags --methods weights \
+	--opts $W.OPTIMIZER SGD $W.LR 4.0 $W.WEIGH_CLAIMS False \
 	--variant "weights, L2" $(VOC_L2) $W.L2_WEIGHT 0.03 \
 	--variant weights+prune EVIDENCE.METHOD weights+prune \
 	--baseline single-task configs/cpu/deeplab_voc.yaml EVIDENCE.METHOD none \
@@ -45,17 +46,32 @@ paper-resnet: output/cpu/deeplab_resnet_tag/model_final.pth
 
 paper-coco: output/cpu/mrcnn_multimodal/model_final.pth
 	$(COMPARE) --model mrcnn-coco --methods weights,latent \
-		--variant "weights, L2" $W.STEPS 8 $W.L2_WEIGHT 0.4 \
+		--variant "weights, L2" $W.OPTIMIZER SGD $W.LR 0.35 $W.STEPS 8 $W.L2_WEIGHT 0.4 \
 		--baseline multi-modal configs/cpu/mrcnn_multimodal.yaml
 
 paper-coco-tags: env
 	$(COMPARE) --model mrcnn-coco --oracle-tags --methods weights,latent,weights+prune
 
+JOINT = $(COMPARE) --model mrcnn-caption --timed-images 0
+PAPER_STEPS = $W.LAYERS '[backbone.fpn_*]' $W.OPTIMIZER Adam $W.LR 5e-6 $W.STEPS 2 \
+	$W.POSTERIOR_STEPS 0 $W.WEIGH_CLAIMS False $W.KEEP_PROPOSALS False \
+	$W.HEAD_WEIGHTS '{caption: 1.0, tags: 1.0, presence: 0.0}'
+
+paper-joint: env
+	$(JOINT) --methods weights,posterior,weights+posterior --variant "the paper's recipe" $(PAPER_STEPS)
+
+paper-joint-tags: env
+	$(JOINT) --oracle-tags --methods weights
+
+paper-joint-steps: env
+	$(JOINT) --methods weights --variant "eight steps" $W.STEPS 8 --dataset third \
+		--opts EVIDENCE.DATASETS.third '{SOURCE: coco_mini_test, COUNT: 150}'
+
 P = EVIDENCE.POSTERIOR
 UNTUNED = --variant untuned $P.PRESENT 0.9 $P.ABSENT 0.975 $P.OBJECTNESS 0.25 $P.SLOPE 0.65 \
 	$P.MIDPOINT 1.0 $P.LIFT 0.35 $P.OVERCONFIDENCE 1.5
 BELIEF_STEPS = --variant "belief steps" EVIDENCE.METHOD weights+prune $W.LOSS beliefs $W.LAYERS '[]' \
-	$W.OPTIMIZER Polyak $W.LR 1.0 $W.MET_LOSS 0.1
+	$W.OPTIMIZER Polyak $W.LR 1.0 $W.MET_LOSS 0.1 $W.WEIGH_CLAIMS False
 TAGS = --methods posterior --oracle-tags --wrong-tags 3 --opts EVIDENCE.TEST.NUM_CAPTIONS 0 $(UNTUNED)
 
 tags-detr-coco tags-mrcnn-coco: env
@@ -63,6 +79,10 @@ tags-detr-coco tags-mrcnn-coco: env
 
 tags-deeplab-voc tags-deeplab-nyu: env
 	$(COMPARE) --model $(@:tags-%=%) $(TAGS) $(BELIEF_STEPS)
+
+steps-deeplab-voc: env
+	$(COMPARE) --model deeplab-voc --oracle-tags --methods weights --wrong-tags 3 --timed-images 0 \
+		--variant "eight steps" $W.STEPS 8
 
 tags-sat-coco: env
 	$(COMPARE) --model sat-coco --oracle-tags --methods weights,posterior --wrong-tags 3

@@ -28,7 +28,8 @@ speed-steps: env
 speed-ready: $(READY_WITH_TAGS:%=speed-%) speed-dense-nyu
 
 $(READY_WITH_TAGS:%=speed-%): speed-%: env
-	$(INFERENCE),$(if $(filter sat-coco,$*),weights,posterior),default --model $* --masks model --oracle-tags
+	$(INFERENCE),$(if $(filter sat-coco,$*),weights,posterior),default --model $* --masks model --oracle-tags \
+		$(if $(filter deeplab-voc,$*),--opts EVIDENCE.METHOD posterior)
 
 speed-dense-nyu: env
 	$(INFERENCE) --model dense-nyu

@@ -20,10 +20,11 @@ def ready():
 def test_the_weights_are_small_and_say_how_they_were_trained(name):
     assert shipped_file(f"weights/{name}.safetensors").stat().st_size <= 20e6
     predictor = EvidencePredictor.from_model(name)
-    provenance, (split,) = predictor.model.provenance, predictor.cfg.DATASETS.TRAIN
+    provenance, splits = predictor.model.provenance, predictor.cfg.DATASETS.TRAIN
     trained_on = {key.split(".")[0].lstrip("0") for key in provenance["training_images"]}
     listed = {
         line.lstrip("0")
+        for split in splits
         for line in shipped_file(f"data/datasets/splits/{split}.txt").read_text().split()
     }
     assert trained_on <= listed
@@ -42,6 +43,7 @@ def test_deeplab_finds_the_astronaut_and_tags_move_her_area(name):
         return (labels == predictor.class_names.index("person")).float().mean()
 
     assert share(Evidence(tags=["person"])) > share() > 0.1
+    assert share(Evidence(captions=["a woman in a space suit"])) > share()
     certain = EvidencePredictor.from_model(name, opts=["EVIDENCE.POSTERIOR.ABSENT", 1])
     labels = certain(image, {"absent_tags": ["person"]})["sem_seg"].argmax(dim=0)
     assert predictor.class_names.index("person") not in labels
@@ -53,6 +55,20 @@ def test_the_small_mask_rcnn_loses_its_false_vase_to_tags():
     tags = Evidence(tags=["cup", "spoon", "table"], tags_exhaustive=True)
     before, after = (predictor(encoded, given)["instances"].pred_classes for given in (None, tags))
     assert predictor.class_names.index("vase") in set(before.tolist()) - set(after.tolist())
+
+
+def test_steps_on_the_trunk_move_boxes_and_follow_only_a_likely_caption():
+    predictor = EvidencePredictor.from_model("mrcnn-caption")
+    encoded = predictor.encode(data.coffee()[:, :, ::-1])
+
+    def best(name, evidence=None):
+        found = predictor(encoded, evidence)["instances"]
+        return found[found.pred_classes == predictor.class_names.index(name)][:1]
+
+    before, after = best("spoon"), best("spoon", {"captions": ["a spoon on a saucer"]})
+    assert after.scores[0] > before.scores[0]
+    assert not after.pred_boxes.tensor.equal(before.pred_boxes.tensor)
+    assert not (best("giraffe", {"captions": ["a giraffe in a field"]}).scores > 0.1).any()
 
 
 def test_the_captioner_speaks_of_what_is_tagged():

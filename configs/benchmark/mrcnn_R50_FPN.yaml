@@ -1,5 +1,5 @@
 # The full-size Mask R-CNN, for `benchmark --random-weights`. Every image has 30 detections.
-_BASE_: ../mrcnn_caption.yaml
+_BASE_: ../Base-EvidenceRCNN-FPN.yaml
 MODEL:
   ROI_HEADS:
     SCORE_THRESH_TEST: 0.0
@@ -10,5 +10,6 @@ DATASETS:
   TRAIN: []
   TEST: [coco_mini_test]
 EVIDENCE:
+  HEADS: [caption]
   # What a user's own model gets.
   METHOD: posterior

@@ -34,4 +34,11 @@ EVIDENCE:
   TRAIN:
     NUM_CAPTIONS: 5
     CACHE_FEATURES: [res3, res4, res5, encoded]
+  # Section 4.3 of the paper, on the layers that the heads and the detector trained together.
+  METHOD: weights
+  WEIGHTS:
+    LAYERS: [backbone.fpn_*]
+    MET_LOSS: 0.0
+    OPTIMIZER: Adam
+    LR: 5.0e-6
 OUTPUT_DIR: output/cpu/mrcnn_joint

@@ -10,7 +10,7 @@ MODEL:
   RESNETS:
     DEPTH: 18
     RES2_OUT_CHANNELS: 64
-  # A thousand images need a small attention grid and much dropout.
+  # Two thousand images need a small attention grid and much dropout.
   CAPTIONER:
     NECK_DIM: 128
     NECK_DROPOUT: 0.6
@@ -23,7 +23,7 @@ INPUT:
   MIN_SIZE_TEST: 224
   MAX_SIZE_TEST: 336
 DATASETS:
-  TRAIN: [coco_mini_train]
+  TRAIN: [coco_mini_train, coco_extra_train]
   TEST: [coco_mini_test]
 DATALOADER:
   NUM_WORKERS: 0
@@ -33,7 +33,7 @@ SOLVER:
   BASE_LR: 0.003
   WEIGHT_DECAY: 0.15
   WARMUP_ITERS: 30
-  MAX_ITER: 1000
+  MAX_ITER: 2000
 EVIDENCE:
   GRID:
     SIZE: 2
@@ -45,6 +45,6 @@ EVIDENCE:
     HIDDEN_DIM: 256
   TRAIN:
     CACHE_FEATURES: [pooled]
-  TUNE_DATASET: coco_mini_tune
+  TUNE_DATASET: coco_large_tune
 SEED: 1
 OUTPUT_DIR: output/cpu/sat

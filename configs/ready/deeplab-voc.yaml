@@ -4,7 +4,9 @@ MODEL:
   WEIGHTS: ev://weights/deeplab-voc.safetensors
 EVIDENCE:
   PRECISION: auto
-  METHOD: posterior
+  WEIGHTS:
+    WEIGH_CLAIMS: True
+    TRUST_BIAS: 2.5
   POSTERIOR:
     PRESENT: 0.75
     ABSENT: 0.99

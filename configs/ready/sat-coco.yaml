@@ -1,4 +1,4 @@
-# The trained cpu/sat_tag.yaml. Its settings were chosen on coco_mini_tune.
+# The trained cpu/sat_tag.yaml. Its settings were chosen on the tuning splits.
 _BASE_: ../cpu/sat_tag.yaml
 MODEL:
   WEIGHTS: ev://weights/sat-coco.safetensors

@@ -20,6 +20,7 @@ from .tuner import Settings, Tuner
 logger = logging.getLogger(__name__)
 
 _FIRST_RATES = {
+    "Flow": (1.0, 3.0, 10.0, 30.0),
     "Polyak": (0.3, 1.0, 3.0),
     "SGD": (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0),
     "Adam": (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1),
@@ -146,7 +147,7 @@ def _gradient_rounds(tuner: Tuner, name: str) -> Iterator[list[Settings]]:
     """Candidate settings for each round: the optimizer and rate first, then the finer ones."""
     heads, now = tuner.model.evidence_heads, tuner.config().EVIDENCE[name]
     on_heads = bool(heads) and now.LOSS.lower() != "beliefs"
-    optimizers = list(_FIRST_RATES) if on_heads else ["Polyak"]
+    optimizers = list(_FIRST_RATES) if on_heads else ["Flow", "Polyak"]
     yield [{"OPTIMIZER": name, "LR": rate} for name in optimizers for rate in _FIRST_RATES[name]]
     now = tuner.config().EVIDENCE[name]
     if on_heads and any(head.in_feature == "presence" for _, head in heads.named_heads()):
@@ -157,8 +158,13 @@ def _gradient_rounds(tuner: Tuner, name: str) -> Iterator[list[Settings]]:
             for factor in (0.3, 1, 3)
         ]
         now = tuner.config().EVIDENCE[name]
+    # Flow's rate is that of all its steps together.
+    is_flow = now.OPTIMIZER.lower() == "flow"
     yield [
-        {"STEPS": steps, "LR": _round(factor * now.LR * max(now.STEPS, 1) / steps)}
+        {
+            "STEPS": steps,
+            "LR": _round(factor * now.LR * (1 if is_flow else max(now.STEPS, 1) / steps)),
+        }
         for steps in (1, 2, 4)
         for factor in (0.5, 1, 2, 4)
     ]
@@ -169,7 +175,7 @@ def _gradient_rounds(tuner: Tuner, name: str) -> Iterator[list[Settings]]:
     pulls = [
         {"L2_WEIGHT": _round(share / (2 * now.LR))}
         for share in (0.1, 0.5)
-        if now.STEPS > 1 and now.LR
+        if now.STEPS > 1 and now.LR and not is_flow
     ]
     classes = tuner.model.classes
     used = {head for r in tuner.data.records for head in heads.targets(r["evidence"], classes)}

@@ -86,7 +86,11 @@ def test_a_device_that_is_not_there_is_refused(new_cfg, device):
 def test_a_users_config_can_extend_a_shipped_one(tmp_path):
     (tmp_path / "own.yaml").write_text("_BASE_: ev://configs/mrcnn_caption_tag.yaml\nSEED: 4\n")
     cfg = load_config(tmp_path / "own.yaml")
-    assert (cfg.SEED, cfg.EVIDENCE.HEADS, cfg.MODEL.MASK_ON) == (4, ["caption", "tags"], True)
+    assert (cfg.SEED, cfg.EVIDENCE.HEADS, cfg.MODEL.MASK_ON) == (
+        4,
+        ["caption", "tags", "presence"],
+        True,
+    )
 
 
 @pytest.mark.parametrize(

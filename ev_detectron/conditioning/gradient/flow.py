@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from ...modeling import BeliefSet
 from ...runtime import Activations
+from .line_search import Target, rescale_step
 from .polyak import polyak_step
 
 _FRACTIONS = (1.0, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.0)
@@ -74,25 +74,12 @@ def flow_step(
         return
     # Shared layers may reach that loss only by spoiling other scores. So keep the fraction of the
     # step that comes closest to the prediction which the biases would give.
-    stepped = rerun()
-    by_set = [
-        _cross_entropies(beliefs, logits, stepped[beliefs.name], logits - rate * bias)
-        for (beliefs, logits), bias in zip(inputs.scores, biases, strict=True)
-    ]
-    fraction = _FRACTIONS[int(torch.stack(by_set).sum(dim=0).nan_to_num(torch.inf).argmin())]
-    for name, value in moved.items():
-        value.lerp_(before[name], 1 - fraction)
+    pairs = zip(inputs.scores, biases, strict=True)
+    targets = [Target(beliefs, logits, logits - rate * bias) for (beliefs, logits), bias in pairs]
+    rescale_step(moved, before, targets, rerun(), _FRACTIONS)
 
 
 def _bias_gradient(logits: Tensor) -> Tensor:
     """The gradient of a bias for each class, which is dimension 1."""
     gradient = torch.zeros_like(logits) if logits.grad is None else logits.grad
     return gradient.sum(dim=[0, *range(2, logits.dim())], keepdim=True)
-
-
-def _cross_entropies(beliefs: BeliefSet, before: Tensor, after: Tensor, wanted: Tensor) -> Tensor:
-    """For each of `_FRACTIONS` of the way from `before` to `after`, the loss against `wanted`."""
-    loss = F.binary_cross_entropy_with_logits if beliefs.sigmoid else F.cross_entropy
-    target = beliefs.probabilities(wanted)
-    by_fraction = (loss(before.lerp(after, part), target, reduction="sum") for part in _FRACTIONS)
-    return torch.stack(list(by_fraction))

@@ -1,8 +1,10 @@
 """The paper's methods (section 3.3): gradient steps on the heads' losses, or on the beliefs."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -16,9 +18,12 @@ from ...runtime.activations import all_finite
 from ...runtime.parameters import select_parameters
 from ..limits import likely_detections, limit_counts
 from ..method import CONDITIONING_REGISTRY, ConditioningMethod, NonFiniteStep, claims_by_set
+from ..posterior.method import PosteriorMethod
 from .belief_loss import belief_loss
 from .flow import LossInputs, flow_step
+from .imitation import imitate
 from .polyak import polyak_step
+from .proposals import with_new_objects
 from .trust import ClaimTrust
 
 _OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "polyak": None, "flow": None}
@@ -51,10 +56,20 @@ class GradientMethod(ConditioningMethod):
             "LOSS must be heads, as this model scores no classes": (
                 bool(model.belief_sets) or not self.on_beliefs
             ),
+            "POSTERIOR_STEPS must be 0, as this model scores no classes": (
+                bool(model.belief_sets) or not options.POSTERIOR_STEPS
+            ),
             "TEMPERATURE must be above 0": options.TEMPERATURE > 0,
             **{
                 f"{key} must be 0 or more": options[key] >= 0
-                for key in ("STEPS", "MET_LOSS", "LR", "L2_WEIGHT", "LOWERING_GAIN")
+                for key in (
+                    "STEPS",
+                    "POSTERIOR_STEPS",
+                    "MET_LOSS",
+                    "LR",
+                    "L2_WEIGHT",
+                    "LOWERING_GAIN",
+                )
             },
         }
         require(f"{self.key}.", demands)
@@ -65,6 +80,7 @@ class GradientMethod(ConditioningMethod):
             name: weight if self.on_heads else 0.0 for name, weight in weights.items()
         }
         self._trust = ClaimTrust(cfg, model, options.TRUST_BIAS) if options.WEIGH_CLAIMS else None
+        self._posterior = PosteriorMethod(cfg, model) if options.POSTERIOR_STEPS else None
         self.divergence_advice = f"Lower {self.key}.LR, which is {options.LR:g}."
         if _OPTIMIZERS[options.OPTIMIZER.lower()]:
             self.divergence_advice += (
@@ -93,17 +109,40 @@ class GradientMethod(ConditioningMethod):
         raise NotImplementedError
 
     def uses(self, evidence: ResolvedEvidence) -> bool:
-        return bool(self._targets(evidence) or self._claims(evidence))
+        if self._posterior:
+            tags, evidence = _tags_and_rest(evidence)
+            if self._posterior.uses(tags):
+                return True
+        return self._has_loss(evidence)
 
     def __call__(self, activations: Activations, evidence: ResolvedEvidence) -> Activations:
+        if self._posterior:
+            tags, evidence = _tags_and_rest(evidence)
+            if self._posterior.uses(tags):
+                activations = self._imitate(activations, self._posterior(activations, tags))
+        return self._descend(activations, evidence) if self._has_loss(evidence) else activations
+
+    def _has_loss(self, evidence: ResolvedEvidence) -> bool:
+        return bool(self._targets(evidence) or self._claims(evidence))
+
+    def _imitate(self, activations: Activations, teacher: Activations) -> Activations:
+        """Step towards the class scores of `teacher`."""
+        wanted = [(b, teacher[b.name]) for b in self.model.belief_sets if not b.augmented]
+        moved = _leaves(self.start(activations))
+        scales = self._scales(activations, moved)
+        rerun = partial(self.install, activations, moved, in_step=True)
+        steps = imitate(moved, scales, wanted, rerun, self.options.POSTERIOR_STEPS)
+        return self._finish(activations, moved) if steps else activations
+
+    def _descend(self, activations: Activations, evidence: ResolvedEvidence) -> Activations:
+        """Step on the loss of the heads or beliefs."""
         options, optimizer_name = self.options, self.options.OPTIMIZER.lower()
         trust = self._trust(activations, evidence.claims) if self._trust else {}
         start = self.start(activations)
-        moved = {name: value.detach().clone().requires_grad_() for name, value in start.items()}
+        moved = _leaves(start)
         kind = _OPTIMIZERS[optimizer_name]
         optimizer = kind(moved.values(), lr=options.LR, fused=True) if kind else None
-        sized = [] if optimizer else moved
-        scales = {name: self.scale(activations, name).float().square().mean() for name in sized}
+        scales = {} if optimizer else self._scales(activations, moved)
         rerun = partial(self.install, activations, moved, in_step=True)
         history: list[float] = []
         while len(history) < options.STEPS:
@@ -132,12 +171,21 @@ class GradientMethod(ConditioningMethod):
 
         if not history:
             return activations
+        limits = _count_limits(activations, self._claims(evidence))
+        return self._finish(activations, moved).vary(edits=dict(limits))
+
+    def _scales(self, activations: Activations, names: Iterable[str]) -> dict[str, Tensor]:
+        return {name: self.scale(activations, name).float().square().mean() for name in names}
+
+    def _finish(self, activations: Activations, moved: Mapping[str, Tensor]) -> Activations:
         if not all_finite(moved.values()):
             raise NonFiniteStep
-        stepped = self.install(
-            activations, {k: v.detach() for k, v in moved.items()}, in_step=False
-        )
-        return stepped.vary(edits=dict(_count_limits(activations, self._claims(evidence))))
+        final = {name: value.detach() for name, value in moved.items()}
+        stepped = self.install(activations, final, in_step=False)
+        if not self.options.KEEP_PROPOSALS or "proposals" not in activations.graph.stages:
+            return stepped
+        keep: Callable[[Any], Any] = partial(with_new_objects, activations["proposals"])
+        return stepped.vary(edits={"proposals": keep})
 
     def _evidence_loss(
         self, in_step: Activations, evidence: ResolvedEvidence, trust: Mapping[int, float]
@@ -188,7 +236,8 @@ class GradientMethod(ConditioningMethod):
 
     def _check_reaches_loss(self, changed: set[str], key: str) -> None:
         """Refuse a loss that the moved tensors do not reach, as it would ignore the evidence."""
-        if self.on_beliefs and not changed & {beliefs.name for beliefs in self.model.belief_sets}:
+        scores = {beliefs.name for beliefs in self.model.belief_sets}
+        if (self.on_beliefs or self._posterior) and not changed & scores:
             raise InputError(f"Nothing in {self.key}.{key} affects the class scores.")
         for name, head in self.model.evidence_heads.named_heads():
             if self.head_weights[name] and head.in_feature not in changed:
@@ -196,6 +245,16 @@ class GradientMethod(ConditioningMethod):
                     f"Nothing in {self.key}.{key} affects '{head.in_feature}', which the '{name}' "
                     f"head reads. Choose earlier ones, or set {self.key}.HEAD_WEIGHTS.{name} 0."
                 )
+
+
+def _leaves(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: value.detach().clone().requires_grad_() for name, value in tensors.items()}
+
+
+def _tags_and_rest(evidence: ResolvedEvidence) -> tuple[ResolvedEvidence, ResolvedEvidence]:
+    """Its tags and counts, and all else."""
+    rest = replace(evidence, tags=[], absent_tags=[], counts={}, tags_exhaustive=False)
+    return replace(evidence, captions=[], extra={}), rest
 
 
 def _count_limits(

@@ -117,6 +117,8 @@ class EvidenceHeads(nn.ModuleDict):
             self._check_extra(item)
         losses = {}
         for name, head in self.named_heads():
+            if not self.loss_weights[name] and not any(True for _ in head.parameters()):
+                continue
             loss = head.batch_loss(
                 values, [head.training_target(item, classes) for item in evidence]
             )

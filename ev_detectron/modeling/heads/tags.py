@@ -22,6 +22,7 @@ class TagHead(EvidenceHead):
     """
 
     name = "tags"
+    classifier: nn.Module
 
     @configurable
     def __init__(self, *, in_feature: str, channels: int, num_classes: int) -> None:
@@ -71,6 +72,17 @@ class TagHead(EvidenceHead):
         return F.binary_cross_entropy_with_logits(
             logits, present.to(logits), weight=known.to(logits), reduction="none"
         )
+
+
+@EVIDENCE_HEAD_REGISTRY.register()
+class PresenceHead(TagHead):
+    """A tag head without weights, whose logits are the model's own presence scores."""
+
+    name = "presence"
+
+    def __init__(self, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> None:
+        EvidenceHead.__init__(self)
+        self.in_feature, self.classifier = "presence", nn.Identity()
 
 
 class _Calibration(nn.Module):

@@ -81,12 +81,16 @@ class _Conv3x3(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), gap = ctx.saved_tensors, ctx.dilation
         grad_x, grad_weight, grad_bias = None, None, None
-        by_winograd = gap == 1 and winograd.is_faster(x, weight)
+        # Our kernels write in place, so a gradient of these gradients needs PyTorch's.
+        is_recorded = torch.is_grad_enabled()
+        by_winograd = gap == 1 and not is_recorded and winograd.is_faster(x, weight)
         if ctx.needs_input_grad[0] and by_winograd:
             grad_x = winograd.convolve(gradient, weight.transpose(0, 1).flip(2, 3))
         elif ctx.needs_input_grad[0]:
             grad_x = F.conv_transpose2d(gradient, weight, padding=gap, dilation=gap)
-        if ctx.needs_input_grad[1]:
+        if ctx.needs_input_grad[1] and is_recorded:
+            grad_weight = torch.nn.grad.conv2d_weight(x, weight.shape, gradient, 1, gap, gap)
+        elif ctx.needs_input_grad[1]:
             grad_weight = (
                 winograd.weight_gradient(x, gradient) if by_winograd else _by_tap(x, gradient, gap)
             )

@@ -5,12 +5,14 @@ import math
 
 import pytest
 import torch
+from detectron2.structures import Boxes, Instances
 from stock_models import NAMES, stock_inputs, stock_model
 
 from ev_detectron import ConditionedModel, Evidence, with_evidence
 from ev_detectron.conditioning import WeightsMethod
 from ev_detectron.conditioning.gradient.belief_loss import belief_loss
 from ev_detectron.conditioning.gradient.flow import LossInputs, flow_step
+from ev_detectron.conditioning.gradient.proposals import with_new_objects
 from ev_detectron.conditioning.gradient.trust import ClaimTrust
 from ev_detectron.conditioning.posterior.pixels import class_leads
 from ev_detectron.evidence import Claim
@@ -187,3 +189,31 @@ def test_weighed_steps_give_a_captions_mentions_to_the_tag_head(deeplab, image):
     by_caption = run(image, {"captions": ["a blue box and no red box"]})["sem_seg"]
     assert torch.equal(by_caption, run(image, TAGS)["sem_seg"])
     assert not torch.equal(by_caption, run(image)["sem_seg"])
+
+
+def test_the_presence_head_needs_no_training_and_steps_on_the_trunk(predictor, image):
+    settings = weights(OPTIMIZER="Flow", LR=1.0, LAYERS=["backbone.fpn_*"], TEMPERATURE=4)
+    run = predictor("EVIDENCE.HEADS", ["presence"], *settings)
+    # The likeliest class, as a step that changes no probability is cut to nothing.
+    index = run.encode(image)["presence"].argmax()
+    plain, after = stepped(run, image, {"absent_tags": [run.class_names[index]]})
+    # On the same proposals, as the output's are made again.
+    held = plain.vary(parameters=after._parameters, differentiable=True)
+    assert held["presence"][0, index] < plain["presence"][0, index] - 0.05
+
+
+def test_kept_proposals_gain_only_those_on_other_objects():
+    def proposals(*boxes):
+        return [Instances((99, 99), proposal_boxes=Boxes(torch.tensor(boxes).view(-1, 4)))]
+
+    old, moved, new = [0, 0, 10, 10], [1, 0, 11, 10], [50, 50, 70, 70]
+    (joined,) = with_new_objects(proposals(old), proposals(moved, new))
+    assert joined.proposal_boxes.tensor.tolist() == [old, new]
+    assert len(with_new_objects(proposals(), proposals(moved, new))[0]) == 2
+
+
+def test_the_output_starts_from_the_plain_proposals_if_they_are_kept(predictor, image):
+    for keep in (False, True):
+        run = predictor(*weights(KEEP_PROPOSALS=keep, LR=0.002))
+        before, after = (v["proposals"][0].proposal_boxes for v in stepped(run, image, TAGS))
+        assert torch.equal(after.tensor[: len(before)], before.tensor) == keep

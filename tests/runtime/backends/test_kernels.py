@@ -42,6 +42,20 @@ def test_a_convolution_and_its_gradients_are_pytorchs(monkeypatch, seed):
         assert_near(ours, theirs)
 
 
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_convolution_has_pytorchs_second_derivatives(monkeypatch, size):
+    torch.manual_seed(0)
+    monkeypatch.setattr(winograd, "is_faster", lambda *_: True)
+    operands, results = [torch.randn(2, 3, 9, 7), torch.randn(4, 3, size, size)], []
+    for function in (conv2d, F.conv2d):
+        leaves = [operand.clone().requires_grad_() for operand in operands]
+        loss = function(*leaves, padding=size // 2).square().sum()
+        gradients = torch.autograd.grad(loss, leaves, create_graph=True)
+        results.append(torch.autograd.grad(sum(g.square().sum() for g in gradients), leaves))
+    for ours, theirs in zip(*results, strict=True):
+        assert_near(ours, theirs)
+
+
 def test_a_large_convolution_takes_winograds_way():
     torch.manual_seed(0)
     x, weight = torch.randn(1, 128, 30, 41), torch.randn(128, 128, 3, 3)
