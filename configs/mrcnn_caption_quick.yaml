@@ -15,7 +15,7 @@ MODEL:
     RES2_OUT_CHANNELS: 64
     OUT_FEATURES: [res2]
   ANCHOR_GENERATOR:
-    SIZES: [[18]]
+    SIZES: [[30]]
     ASPECT_RATIOS: [[1.0]]
   RPN:
     IN_FEATURES: [res2]
@@ -31,7 +31,7 @@ MODEL:
     POSITIVE_FRACTION: 0.5
   ROI_BOX_HEAD:
     FC_DIM: 128
-    POOLER_RESOLUTION: 5
+    POOLER_RESOLUTION: 6
     CLS_AGNOSTIC_BBOX_REG: True
   ROI_MASK_HEAD:
     NUM_CONV: 1
@@ -39,8 +39,8 @@ MODEL:
     POOLER_RESOLUTION: 7
     CLS_AGNOSTIC_MASK: True
 INPUT:
-  MIN_SIZE_TRAIN: [64]
-  MIN_SIZE_TEST: 64
+  MIN_SIZE_TRAIN: [96]
+  MIN_SIZE_TEST: 96
 DATASETS:
   TRAIN: [noisy_shapes_train]
   TEST: [noisy_shapes_test]
@@ -52,7 +52,7 @@ SOLVER:
   BASE_LR: 0.004
   LR_SCHEDULER_NAME: WarmupCosineLR
   WARMUP_ITERS: 30
-  MAX_ITER: 1000
+  MAX_ITER: 700
 EVIDENCE:
   GRID:
     IN_FEATURE: res2
@@ -64,6 +64,7 @@ EVIDENCE:
     DROPOUT: 0.0
   WEIGHTS:
     LAYERS: [backbone]
+    STEPS: 3
   TUNE_DATASET: noisy_shapes_tune
 SEED: 1
 OUTPUT_DIR: output/mrcnn_caption_quick

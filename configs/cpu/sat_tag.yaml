@@ -13,7 +13,7 @@ EVIDENCE:
     MET_LOSS: 0.0
     STEPS: 2
     OPTIMIZER: Flow
-    LR: 3.0
+    LR: 6.0
     LOWERING_GAIN: 10.0
   LATENT:
     MET_LOSS: 0.0

@@ -70,7 +70,7 @@ def flow_step(
     before = {name: value.clone() for name, value in moved.items()}
     squares = torch.stack([gradient.double().square().sum() for gradient in gradients])
     polyak_step(moved, scales, rate * squares.sum())
-    if inputs.features:
+    if not inputs.scores:
         return
     # Shared layers may reach that loss only by spoiling other scores. So keep the fraction of the
     # step that comes closest to the prediction which the biases would give.

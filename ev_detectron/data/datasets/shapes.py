@@ -17,8 +17,8 @@ from ..files.coco import Record, load_user_instances
 
 # In the folder's name. Raise it whenever the drawings change.
 _VERSION = 1
-_SPLITS = {"train": 2000, "tune": 200, "test": 400}
-_SIDE, _NOISE = 64, 40
+_SPLITS = {"train": 2000, "tune": 200, "test": 200}
+_SIDE, _NOISE = 64, 30
 # An outline's distances from its centre, at even angles.
 _RADII = {
     "triangle": [1.25] * 3,
@@ -38,9 +38,9 @@ def _draw(rng: np.random.Generator) -> tuple[np.ndarray, list[dict[str, Any]], s
         index, colour = int(rng.integers(len(_RADII))), str(rng.choice(list(_COLOURS)))
         name, radii = list(_RADII.items())[index]
         angles = 2 * np.pi * (np.arange(len(radii)) / len(radii) + rng.random())
-        centre = (np.array(divmod(quarter, 2)) + 0.5) * _SIDE / 2 + rng.uniform(-2, 2, 2)
+        centre = (np.array(divmod(quarter, 2)) + 0.5) * _SIDE / 2 + rng.uniform(-1, 1, 2)
         offsets = np.stack([np.cos(angles), np.sin(angles)], axis=1) * np.array(radii)[:, None]
-        outline = centre + rng.uniform(7, 10.5) * offsets
+        outline = centre + rng.uniform(8, 11.5) * offsets
         # OpenCV counts from pixel centres, and here in sixteenths.
         corners = (16 * (outline - 0.5)).round().astype(np.int32)
         cv2.fillPoly(pixels, [corners], _COLOURS[colour], cv2.LINE_AA, shift=4)

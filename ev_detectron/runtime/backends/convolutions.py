@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
 
 from . import winograd
 
@@ -89,7 +90,7 @@ class _Conv3x3(torch.autograd.Function):
         elif ctx.needs_input_grad[0]:
             grad_x = F.conv_transpose2d(gradient, weight, padding=gap, dilation=gap)
         if ctx.needs_input_grad[1] and is_recorded:
-            grad_weight = torch.nn.grad.conv2d_weight(x, weight.shape, gradient, 1, gap, gap)
+            grad_weight = conv2d_weight(x, weight.shape, gradient, 1, gap, gap)
         elif ctx.needs_input_grad[1]:
             grad_weight = (
                 winograd.weight_gradient(x, gradient) if by_winograd else _by_tap(x, gradient, gap)
