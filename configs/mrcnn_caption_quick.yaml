@@ -64,7 +64,8 @@ EVIDENCE:
     DROPOUT: 0.0
   WEIGHTS:
     LAYERS: [backbone]
-    STEPS: 3
+    STEPS: 2
+    HEAD_WEIGHTS: {caption: 0.1}
   TUNE_DATASET: noisy_shapes_tune
 SEED: 1
 OUTPUT_DIR: output/mrcnn_caption_quick

@@ -64,8 +64,8 @@ paper-joint-tags: env
 	$(JOINT) --oracle-tags --methods weights
 
 paper-joint-steps: env
-	$(JOINT) --methods weights --variant "eight steps" $W.STEPS 8 --dataset third \
-		--opts EVIDENCE.DATASETS.third '{SOURCE: coco_mini_test, COUNT: 150}'
+	$(JOINT) --methods weights --variant "eight steps" $W.STEPS 8 --dataset sixth \
+		--opts EVIDENCE.DATASETS.sixth '{SOURCE: coco_mini_test, COUNT: 75}'
 
 P = EVIDENCE.POSTERIOR
 UNTUNED = --variant untuned $P.PRESENT 0.9 $P.ABSENT 0.975 $P.OBJECTNESS 0.25 $P.SLOPE 0.65 \

@@ -37,6 +37,7 @@ def train(config, folder, iterations):
     opts = ["OUTPUT_DIR", folder, "SOLVER.MAX_ITER", iterations, "DATASETS.TEST", []]
     # Rounding differs between machines. A rate that decays lets any of them settle on a good model.
     opts += ["SOLVER.LR_SCHEDULER_NAME", "WarmupCosineLR", "SOLVER.IMS_PER_BATCH", 4]
+    opts += ["EVIDENCE.PRECISION", "exact"]
     seed_all_rng(0)
     # The order of sums, and so the trained model, would depend on the number of cores.
     with cpu_threads(1):

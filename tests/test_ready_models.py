@@ -65,7 +65,8 @@ def test_steps_on_the_trunk_move_boxes_and_follow_only_a_likely_caption():
         found = predictor(encoded, evidence)["instances"]
         return found[found.pred_classes == predictor.class_names.index(name)][:1]
 
-    before, after = best("spoon"), best("spoon", {"captions": ["a spoon on a saucer"]})
+    caption = {"captions": ["a cup and a spoon on a table"]}
+    before, after = best("dining table"), best("dining table", caption)
     assert after.scores[0] > before.scores[0]
     assert not after.pred_boxes.tensor.equal(before.pred_boxes.tensor)
     assert not (best("giraffe", {"captions": ["a giraffe in a field"]}).scores > 0.1).any()

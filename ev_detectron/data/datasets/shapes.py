@@ -18,7 +18,7 @@ from ..files.coco import Record, load_user_instances
 # In the folder's name. Raise it whenever the drawings change.
 _VERSION = 1
 _SPLITS = {"train": 2000, "tune": 200, "test": 200}
-_SIDE, _NOISE = 64, 30
+_SIDE, _NOISE = 64, 65
 # An outline's distances from its centre, at even angles.
 _RADII = {
     "triangle": [1.25] * 3,

@@ -1,6 +1,5 @@
 """Steps that are sized by their effect, and claims that are weighed by their reliability."""
 
-import logging
 import math
 
 import pytest
@@ -164,20 +163,17 @@ def test_weighed_steps_follow_a_likely_tag_and_not_an_absurd_one():
 
 @pytest.mark.parametrize("rate", [1e3, 1e30])
 def test_divergence_gives_the_plain_prediction_and_names_the_setting(
-    predictor, image, caplog, rate
+    predictor, image, monkeypatch, rate
 ):
     run = predictor(*weights(OPTIMIZER="SGD", LR=rate, STEPS=3))
     conditioned = ConditionedModel(run.cfg, run.model)
     evidence = Evidence(tags=["red box", "green box", "blue box"])
-    logger = logging.getLogger("ev_detectron.conditioning.wrapper")
-    logger.addHandler(caplog.handler)
-    try:
-        outputs = conditioned([{**run.inputs(image), "evidence": evidence}] * 2)
-    finally:
-        logger.removeHandler(caplog.handler)
+    warnings = []
+    monkeypatch.setattr("ev_detectron.conditioning.wrapper.logger.warning", warnings.append)
+    outputs = conditioned([{**run.inputs(image), "evidence": evidence}] * 2)
     assert [output["conditioning"] for output in outputs] == ["fallback"] * 2
     assert torch.equal(outputs[0]["instances"].scores, run(image)["instances"].scores)
-    (message,) = {id(record): record.getMessage() for record in caplog.records}.values()
+    (message,) = warnings
     assert "Lower EVIDENCE.WEIGHTS.LR" in message
     assert "EVIDENCE.WEIGHTS.OPTIMIZER Flow" in message
 

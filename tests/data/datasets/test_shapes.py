@@ -22,7 +22,7 @@ def test_masks_cover_the_shapes_and_captions_name_them():
     for record in records[:40]:
         pixels, objects = np.array(Image.open(record["file_name"]), float), record["annotations"]
         masks = [polygons_to_bitmask(obj["segmentation"], 64, 64) for obj in objects]
-        assert all(np.ptp(pixels[mask].mean(axis=0)) > 90 for mask in masks)
+        assert all(np.ptp(pixels[mask].mean(axis=0)) > 70 for mask in masks)
         assert np.ptp(pixels[~np.any(masks, axis=0)].mean(axis=0)) < 10
         named = read_claims(record["evidence"], classes).keys()
         assert named == {obj["category_id"] for obj in objects[:2]}
