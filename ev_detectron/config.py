@@ -383,6 +383,8 @@ def _gradient_steps() -> CN:
     node.LOWERING_GAIN = 1.0
     # An R-CNN keeps its plain proposals, and takes new ones only where it had none.
     node.KEEP_PROPOSALS = False
+    # The same, and no more objects rise than the evidence names, and none gets a second label.
+    node.LIMIT_OBJECTS = False
     # Each head's weight in the test-time loss, by name. Unlisted heads weigh 1.
     node.HEAD_WEIGHTS = CN(new_allowed=True)
     return node

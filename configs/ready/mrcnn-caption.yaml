@@ -21,7 +21,7 @@ EVIDENCE:
     POSTERIOR_STEPS: 2
     WEIGH_CLAIMS: True
     TEMPERATURE: 4.0
-    KEEP_PROPOSALS: True
+    LIMIT_OBJECTS: True
     # The gradients of the two trained heads add nothing to this one's. See docs/paper.md.
     HEAD_WEIGHTS: {caption: 0.0, tags: 0.0, presence: 1.0}
   POSTERIOR:

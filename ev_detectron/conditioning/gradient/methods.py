@@ -1,10 +1,9 @@
 """The paper's methods (section 3.3): gradient steps on the heads' losses, or on the beliefs."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -13,15 +12,15 @@ from torch import Tensor
 from ...errors import InputError, require
 from ...evidence import Claim, ResolvedEvidence
 from ...modeling import BeliefSet, EvidenceModel
-from ...runtime import Activations, ReadingEdit
+from ...runtime import Activations
 from ...runtime.activations import all_finite
 from ...runtime.parameters import select_parameters
-from ..limits import likely_detections, limit_counts
 from ..method import CONDITIONING_REGISTRY, ConditioningMethod, NonFiniteStep, claims_by_set
 from ..posterior.method import PosteriorMethod
 from .belief_loss import belief_loss
 from .flow import LossInputs, flow_step
 from .imitation import imitate
+from .overshoot import count_limits, object_limits
 from .polyak import polyak_step
 from .proposals import with_new_objects
 from .trust import ClaimTrust
@@ -171,7 +170,10 @@ class GradientMethod(ConditioningMethod):
 
         if not history:
             return activations
-        limits = _count_limits(activations, self._claims(evidence))
+        if options.LIMIT_OBJECTS:
+            limits = object_limits(activations, self.model.belief_sets, evidence.claims)
+        else:
+            limits = count_limits(activations, self._claims(evidence))
         return self._finish(activations, moved).vary(edits=dict(limits))
 
     def _scales(self, activations: Activations, names: Iterable[str]) -> dict[str, Tensor]:
@@ -182,9 +184,10 @@ class GradientMethod(ConditioningMethod):
             raise NonFiniteStep
         final = {name: value.detach() for name, value in moved.items()}
         stepped = self.install(activations, final, in_step=False)
-        if not self.options.KEEP_PROPOSALS or "proposals" not in activations.graph.stages:
+        keeps = self.options.KEEP_PROPOSALS or self.options.LIMIT_OBJECTS
+        if not keeps or "proposals" not in activations.graph.stages:
             return stepped
-        keep: Callable[[Any], Any] = partial(with_new_objects, activations["proposals"])
+        keep = partial(with_new_objects, activations["proposals"])
         return stepped.vary(edits={"proposals": keep})
 
     def _evidence_loss(
@@ -255,23 +258,6 @@ def _tags_and_rest(evidence: ResolvedEvidence) -> tuple[ResolvedEvidence, Resolv
     """Its tags and counts, and all else."""
     rest = replace(evidence, tags=[], absent_tags=[], counts={}, tags_exhaustive=False)
     return replace(evidence, captions=[], extra={}), rest
-
-
-def _count_limits(
-    before: Activations, claims_by_set: list[tuple[BeliefSet, dict[int, Claim]]]
-) -> Iterator[tuple[str, ReadingEdit]]:
-    """Edits that cap counts, as a step raises all of a class's regions and can overshoot."""
-    for beliefs, claims in claims_by_set:
-        allowed = {
-            beliefs.columns[index]: claim.least
-            for index, claim in claims.items()
-            if claim.exact or claim.least > 1
-        }
-        if allowed and not beliefs.dense:
-            reads = [beliefs.boxes] if beliefs.boxes else []
-            boxes = before[beliefs.boxes] if beliefs.boxes else None
-            found = likely_detections(beliefs, before[beliefs.name], boxes)
-            yield beliefs.name, ReadingEdit(reads, partial(limit_counts, beliefs, allowed, found))
 
 
 @CONDITIONING_REGISTRY.register()

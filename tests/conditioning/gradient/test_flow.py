@@ -213,3 +213,14 @@ def test_the_output_starts_from_the_plain_proposals_if_they_are_kept(predictor, 
         run = predictor(*weights(KEEP_PROPOSALS=keep, LR=0.002))
         before, after = (v["proposals"][0].proposal_boxes for v in stepped(run, image, TAGS))
         assert torch.equal(after.tensor[: len(before)], before.tensor) == keep
+
+
+def test_limited_steps_raise_no_more_objects_than_the_evidence_names():
+    def likely(limit, evidence):
+        opts = weights(OPTIMIZER="SGD", LR=30, LAYERS=BIASES, LIMIT_OBJECTS=limit, MET_LOSS=0)
+        model = with_evidence(stock_model("fpn"), NAMES, method="weights", opts=opts)
+        found = model(stock_inputs(evidence=evidence))[0]["instances"]
+        return found.pred_classes[found.scores > 0.5].tolist()
+
+    assert likely(True, None) == [] and len(likely(False, {"tags": ["cat"]})) > 1
+    assert likely(True, {"tags": ["cat"]}) == [1]
