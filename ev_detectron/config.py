@@ -106,6 +106,7 @@ def add_evidence_config(cfg: CN) -> None:
     ev.MASKS = "model"
     ev.REFINER = _refiner()
 
+    ev.OBJECTS = _objects()
     ev.POSTERIOR = _posterior()
     # ZW. LAYERS picks W_zx: modules or parameters by name, with * as a wildcard. Empty means the
     # layers that give the class scores, or the backbone for the loss of a head.
@@ -316,6 +317,23 @@ def _refiner() -> CN:
     node.CALIBRATION = CN(new_allowed=True)
     # Keep the model's scores, even if there is a calibration.
     node.RAW_SCORES = False
+    return node
+
+
+def _objects() -> CN:
+    node = CN()
+    # The refiner that segments clicks and boxes for a model that keeps its own masks.
+    node.REFINER = "sam2"
+    # What chooses among an object's candidate masks, from tools/train_chooser.py.
+    node.CHOOSER = "ev://weights/mask-chooser.safetensors"
+    # Added to a detection's log-odds: PRESENT if an object of its class is pointed at, RISE
+    # times its likeness to that object, and -FALL times its likeness to a rejected one.
+    node.PRESENT = 0.2
+    node.RISE = 0.7
+    node.FALL = 1.4
+    # The last two for the pixels of a label map.
+    node.PIXEL_RISE = 3.0
+    node.PIXEL_FALL = 3.0
     return node
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 import yaml
 from PIL import Image
+from skimage.measure import label
 
 from ev_detectron import REFINER_REGISTRY, EvidencePredictor, MaskRefiner, Segment, load_config
 from ev_detectron_cli import main
@@ -153,6 +154,19 @@ class BrightRefiner(MaskRefiner):
             logits = (photo[filled.argmax()] - 145) / 20
             segments.append(Segment(logits, (0, 0, 1, 1), filled.max().item()))
         return segments
+
+    def segment_clicks(self, features, clicks):
+        """The rectangles under the points that are on the object."""
+        if clicks.box:
+            return super().segment_clicks(features, clicks)
+        self.calls["clicks"] += 1
+        (photo,) = features
+        pixels = np.zeros(photo.shape[1:], bool)
+        for x, y in clicks.inside:
+            at = int(y * photo.shape[1]), int(x * photo.shape[2])
+            parts = label((photo == photo[:, at[0], at[1], None, None]).all(dim=0).numpy())
+            pixels |= parts == parts[at]
+        return [Segment(torch.from_numpy(pixels) * 10.0 - 5, (0, 0, 1, 1), 0.95)]
 
 
 def run_python(*arguments, cwd=REPO, **environment):

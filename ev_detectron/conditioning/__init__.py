@@ -3,6 +3,7 @@
 from .gradient.methods import LatentMethod, WeightsMethod
 from .method import CONDITIONING_REGISTRY, ConditioningMethod, NonFiniteStep
 from .multimodal import MultimodalMethod
+from .objects.method import ObjectsMethod
 from .posterior.method import PosteriorMethod
 from .prune import PruneMethod
 from .wrapper import STATUSES, ConditionedModel
@@ -15,6 +16,7 @@ __all__ = [
     "LatentMethod",
     "MultimodalMethod",
     "NonFiniteStep",
+    "ObjectsMethod",
     "PosteriorMethod",
     "PruneMethod",
     "WeightsMethod",

@@ -1,8 +1,10 @@
 """The model wrapper that applies evidence before each prediction."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import reduce
 from itertools import islice
 from typing import Any
 
@@ -23,6 +25,7 @@ from ..runtime.backends.arithmetic import has_bfloat16
 from ..runtime.feature_store import FeatureStore
 from ..runtime.parameters import device_of, eval_mode
 from .method import ConditioningMethod, NonFiniteStep, build_methods, resolve_method
+from .objects.method import ObjectsMethod
 from .shared_state import cpu_threads, lock_of
 
 logger = logging.getLogger(__name__)
@@ -43,6 +46,7 @@ class ConditionedModel(nn.Module):
 
     Attributes:
         store: while it is set, images take the features that it keeps from there.
+        objects: what applies clicks and boxes, after any method but "none".
     """
 
     store: FeatureStore | None = None
@@ -57,8 +61,13 @@ class ConditionedModel(nn.Module):
         self.model = model
         # Report faulty stages now, and not at the first image.
         model.graph()
-        self.method = resolve_method(method or cfg.EVIDENCE.METHOD, model)
-        self._methods = build_methods(cfg, model, self.method)
+        spelling = method or cfg.EVIDENCE.METHOD
+        self.method = resolve_method(spelling, model)
+        built = build_methods(cfg, model, self.method)
+        self._methods = [method for method in built if not isinstance(method, ObjectsMethod)]
+        takes_objects = spelling.strip() != "none" and not ObjectsMethod.lacks(model)
+        self.objects = ObjectsMethod(cfg, model) if takes_objects else None
+        self._before_objects: tuple[Activations, Any, Activations] | None = None
         self._cpu_threads = cfg.EVIDENCE.CPU_THREADS
         self._precision, self._batch_size = cfg.EVIDENCE.PRECISION, cfg.EVIDENCE.BATCH_SIZE
         self._runtime = cfg.EVIDENCE.RUNTIME
@@ -170,20 +179,27 @@ class ConditionedModel(nn.Module):
             for inputs in batch:
                 yield inputs, encoded.pop(0)
 
-    def resolve(self, evidence: Evidence | Mapping[str, Any] | None) -> ResolvedEvidence:
+    def resolve(
+        self, evidence: Evidence | Mapping[str, Any] | None, new_classes: Sequence[str] = ()
+    ) -> ResolvedEvidence:
         """The evidence in terms of this model's classes and heads. Raises `InputError` if bad.
 
         `predict` takes the result without resolving it again.
+
+        Args:
+            new_classes: further names that objects may have. Their indices follow the model's.
         """
         classes, find_targets = self.model.classes, self.model.evidence_heads.targets
-        return ResolvedEvidence.of(Evidence.parse(evidence), classes, find_targets).validate()
+        resolved = ResolvedEvidence.of(Evidence.parse(evidence), classes, find_targets)
+        return (replace(resolved, new_classes=new_classes) if new_classes else resolved).validate()
 
     def check(self, evidence: Evidence) -> bool:
         """Whether the method has a use for `evidence`. Raises `InputError` if it is bad."""
         return bool(self._methods_for(self.resolve(evidence)))
 
     def _methods_for(self, evidence: ResolvedEvidence) -> list[ConditioningMethod]:
-        return [method for method in self._methods if method.uses(evidence)]
+        methods = [*self._methods, *filter(None, [self.objects])]
+        return [method for method in methods if method.uses(evidence)]
 
     def predict(self, plain: Activations, evidence: Any, output: str = "outputs") -> dict[str, Any]:
         """One encoded image's output.
@@ -196,6 +212,8 @@ class ConditionedModel(nn.Module):
         read = Activations.take if output == "outputs" else self.model.read_output
         if self.model.refinement and output in EARLY_OUTPUTS["instances"]:
             output = "refined"
+        elif output == "boxes" and Evidence.parse(evidence).has_objects:
+            output = "detections"
         return self._predict(plain, evidence, lambda values: read(values, output))
 
     def check_encoded(self, plain: Activations) -> None:
@@ -209,12 +227,34 @@ class ConditionedModel(nn.Module):
         with self.inference():
             if methods := self._methods_for(evidence):
                 try:
-                    output = _conditioned(plain, methods, evidence, decode)
+                    values = self._conditioned(plain, methods, evidence)
+                    output = decode(values)[0]
+                    # Finite weights can still overflow, and Detectron2 would drop those boxes.
+                    if not values.is_finite():
+                        raise NonFiniteStep
                     return {**output, "conditioning": "conditioned", "readings": evidence.readings}
                 except NonFiniteStep:
                     status = "fallback"
                     self._report_divergence(methods)
+                    # What a person has pointed at holds all the same.
+                    if self.objects in methods:
+                        plain = methods[-1](plain, evidence)
             return {**decode(plain)[0], "conditioning": status, "readings": []}
+
+    def _conditioned(
+        self, plain: Activations, methods: list[ConditioningMethod], evidence: ResolvedEvidence
+    ) -> Activations:
+        def apply(values: Activations, method: ConditioningMethod) -> Activations:
+            return method(values, evidence)
+
+        if self.objects not in methods or evidence.extra:
+            return reduce(apply, methods, plain)
+        # A person clicks one image many times, and its captions and tags stay the same meanwhile.
+        words = evidence.captions, evidence.claims
+        kept = self._before_objects
+        if not kept or kept[0] is not plain or kept[1] != words:
+            kept = self._before_objects = plain, words, reduce(apply, methods[:-1], plain)
+        return apply(kept[2], methods[-1])
 
     def _report_divergence(self, methods: list[ConditioningMethod]) -> None:
         if not self._has_diverged:
@@ -237,18 +277,3 @@ class ConditionedModel(nn.Module):
             torch.autocast(device, enabled=False),
         ):
             yield
-
-
-def _conditioned(
-    values: Activations,
-    methods: list[ConditioningMethod],
-    evidence: ResolvedEvidence,
-    decode: Decode,
-) -> dict[str, Any]:
-    for method in methods:
-        values = method(values, evidence)
-    output = decode(values)[0]
-    # Finite weights can still overflow, and Detectron2 would silently drop those boxes.
-    if not values.is_finite():
-        raise NonFiniteStep
-    return output

@@ -168,4 +168,6 @@ def add_oracle_tags(
     """Replace the record's tags and counts with its `oracle_evidence`, if it has any."""
     if oracle := oracle_evidence(record, labels, classes, counted=counted):
         given = record["evidence"]
-        record["evidence"] = replace(oracle, captions=given.captions, extra=given.extra)
+        record["evidence"] = replace(
+            given, tags=oracle.tags, absent_tags=[], counts=oracle.counts, tags_exhaustive=True
+        )

@@ -11,6 +11,8 @@ from ..errors import InputError
 from ..modeling import EvidenceModel
 from .tasks import task_of
 
+_TAG_FIELDS = {"tags", "absent_tags", "tags_exhaustive", "counts"}
+
 
 def check_classes(model: EvidenceModel, dataset_name: str) -> None:
     """Refuse a data set whose classes differ from the model's, or are in another order."""
@@ -62,10 +64,11 @@ class EvaluationSet:
     def description(self) -> str:
         """The name, the number of images and the kinds of evidence, for tables."""
         captions = max(len(record["evidence"].captions) for record in self.records)
-        tagged = any(r["evidence"].to_dict().keys() - {"captions", "extra"} for r in self.records)
+        tagged = any(r["evidence"].to_dict().keys() & _TAG_FIELDS for r in self.records)
         kinds = {
             "1 caption" if captions == 1 else f"{captions} captions": captions,
             f"oracle {self.oracle}" if self.oracle else "tags": tagged,
+            "clicks": any(record["evidence"].has_objects for record in self.records),
             "extra evidence": any(record["evidence"].extra for record in self.records),
         }
         evidence = " and ".join(kind for kind, used in kinds.items() if used) or "no evidence"
@@ -76,7 +79,9 @@ class EvaluationSet:
         """Raise `InputError` for any image's bad evidence, before a long run starts."""
         for record in self.records:
             try:
-                conditioned.check(record["evidence"])
+                conditioned.check(evidence := conditioned.resolve(record["evidence"]))
+                for claim in evidence.object_claims if "height" in record else ():
+                    claim.normalized(record["height"], record["width"])
             except InputError as error:
                 raise InputError(
                     f"Data set '{self.name}', {record['file_name']}: {error}"

@@ -17,7 +17,9 @@ def swapped_evidence(records: Records) -> dict[Any, Evidence]:
     """Each image gets the evidence of the next in a shuffled ring, so none keeps its own."""
     ring = np.random.default_rng(0).permutation(len(records))
     pairs = zip(ring, np.roll(ring, 1), strict=True)
-    return {records[taker]["image_id"]: records[giver]["evidence"] for taker, giver in pairs}
+    # Another image's clicks need not even lie in this one.
+    words = [replace(record["evidence"], objects=[], absent_objects=[]) for record in records]
+    return {records[taker]["image_id"]: words[giver] for taker, giver in pairs}
 
 
 def with_wrong_tags(records: Records, classes: ClassNames, count: int) -> dict[Any, Evidence]:

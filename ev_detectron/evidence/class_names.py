@@ -78,8 +78,10 @@ class ClassNames:
         folded = [fold(name) for name in self.names]
         return [fold(name) for name in names] in (folded, folded[: self.num_things])
 
-    def with_stuff(self, names: Sequence[str]) -> "ClassNames":
-        """These things, followed by a panoptic model's stuff classes."""
+    def followed_by(self, names: Sequence[str]) -> "ClassNames":
+        """These classes, and then a panoptic model's stuff or those that a person has added."""
+        if not names:
+            return self
         first = max(self.category_ids) + 1
         ids = [*self.category_ids, *range(first, first + len(names))]
         return replace(self, names=[*self.names, *names], category_ids=ids)
@@ -97,8 +99,17 @@ class ClassNames:
         """The index of the one class that a tag names. Raises `InputError` otherwise."""
         return self._tag(name).indices[0]
 
+    def find(self, name: str) -> int | None:
+        """As `index`, but None for a name of no class or of several."""
+        found = self.meaning(name) if name else None
+        return found.indices[0] if found and len(found.indices) == 1 else None
+
     def resolve(self, evidence: Evidence) -> Tags:
-        """What the tags and counts say of each class. Raises on unknown or contradictory tags."""
+        """What the tags and counts say of each class. Raises on unknown or contradictory tags.
+
+        The class of one of the `objects` is never absent. Nor is it given as present here, as a
+        method would then look for another object of it.
+        """
         counted = [name for name, count in evidence.counts.items() if count]
         denied = [*evidence.absent_tags, *(evidence.counts.keys() - counted)]
         present = {self.index(name) for name in (*evidence.tags, *counted)}
@@ -110,13 +121,15 @@ class ClassNames:
                     f"'{name}' is only one kind of '{broader}', so its absence rules out no class. "
                     f"Give '{broader}' as absent, or leave it out."
                 )
-        if both := present & absent:
+        named = (self.find(entry.get("class", "")) for entry in evidence.objects)
+        shown = {index for index in named if index is not None}
+        if both := absent & (present | shown):
             raise InputError(f"'{self.names[min(both)]}' is given as both present and absent.")
         if evidence.tags_exhaustive:
             # A list of things says nothing of the sky.
             things = range(len(self))[: self.num_things]
             covered = things if present <= set(things) else range(len(self))
-            absent |= set(covered) - present - self.background
+            absent |= set(covered) - present - shown - self.background
         return Tags(frozenset(present), frozenset(absent))
 
     def counts(self, evidence: Evidence) -> dict[int, Count]:

@@ -6,15 +6,17 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from ..errors import InputError, suggestion
+from .objects import Entry, parse_objects
 
 MAX_CAPTION_CHARACTERS = 10_000
 MAX_CAPTIONS = 100
 MAX_COUNT = 1_000_000
+OBJECT_FIELDS = ("objects", "absent_objects")
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """Captions, tags and counts for one image. A class that isn't listed is unknown.
+    """Captions, tags, counts and clicks for one image. A class that isn't listed is unknown.
 
     Attributes:
         captions: sentences that describe the image.
@@ -23,6 +25,10 @@ class Evidence:
         tags_exhaustive: whether every class outside `tags` and `counts` is absent.
         counts: number of objects by class name. Zero means absent.
         extra: evidence for a user's own heads, under the keys that they declare.
+        objects: a dict for each object that a person has pointed at, with "points" on it as
+            [x, y], a "bbox" as [x, y, width, height], or both, in pixels of the upright photo.
+            It may have a "class", points that are "outside" it, and a "segmentation" to keep.
+        absent_objects: the same for places that hold no such object, without the last two keys.
     """
 
     captions: Sequence[str] = field(default_factory=list)
@@ -31,10 +37,14 @@ class Evidence:
     tags_exhaustive: bool = False
     counts: Mapping[str, int] = field(default_factory=dict)
     extra: Mapping[str, Any] = field(default_factory=dict)
+    objects: Sequence[Entry] = field(default_factory=list)
+    absent_objects: Sequence[Entry] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         for name in ("captions", "tags", "absent_tags"):
             object.__setattr__(self, name, _texts(name, getattr(self, name)))
+        for name in OBJECT_FIELDS:
+            object.__setattr__(self, name, parse_objects(name, getattr(self, name)))
         object.__setattr__(self, "counts", _counts(self.counts))
         if not isinstance(self.tags_exhaustive, bool):
             raise InputError(f"'tags_exhaustive' must be true or false: {self.tags_exhaustive!r}.")
@@ -54,6 +64,11 @@ class Evidence:
     def has_present_tags(self) -> bool:
         """Whether a tag or a count says that some class is there."""
         return bool(self.tags) or any(self.counts.values())
+
+    @property
+    def has_objects(self) -> bool:
+        """Whether it points at any place in the image."""
+        return bool(self.objects or self.absent_objects)
 
     @classmethod
     def parse(cls, value: "Evidence | Mapping[str, Any] | None") -> "Evidence":
@@ -85,6 +100,8 @@ class Evidence:
             tags_exhaustive=self.tags_exhaustive or other.tags_exhaustive,
             counts=_agreeing_union("counts", self.counts, other.counts),
             extra=_agreeing_union("extra", self.extra, other.extra),
+            objects=[*self.objects, *other.objects],
+            absent_objects=[*self.absent_objects, *other.absent_objects],
         )
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from ..errors import InputError
 from .class_names import ClassNames
 from .evidence import Evidence
+from .objects import Entry
 from .resolved import ResolvedEvidence
 from .text.words import fold
 
@@ -15,7 +16,7 @@ _MIN_SIMILARITY = 0.75
 
 
 class WordFilter:
-    """Keeps the tags and counts that say something of one class.
+    """Keeps the tags, counts and objects that say something of one class.
 
     Attributes:
         skipped: for each other word, how many images had it.
@@ -43,11 +44,15 @@ class WordFilter:
                 for word, count in counts
                 if self._names_one_class(word, present=count > 0)
             },
+            objects=list(filter(self._has_known_class, evidence.objects)),
+            absent_objects=list(filter(self._has_known_class, evidence.absent_objects)),
         )
         fields = ("tags", "absent_tags", "counts")
         words = [
             w for name in fields for w in getattr(evidence, name) if w not in getattr(known, name)
         ]
+        entries = (*evidence.objects, *evidence.absent_objects)
+        words += [entry["class"] for entry in entries if not self._has_known_class(entry)]
         self.skipped.update({word.casefold() for word in words})
         try:
             ResolvedEvidence.of(replace(known, captions=[]), self._classes).validate()
@@ -55,6 +60,9 @@ class WordFilter:
             raise InputError(f"{' and '.join(places)}: {error}") from None
         # The skipped word may be a misspelt class, which an exhaustive list would then erase.
         return replace(known, tags_exhaustive=known.tags_exhaustive and not words), words
+
+    def _has_known_class(self, entry: Entry) -> bool:
+        return "class" not in entry or self._names_one_class(entry["class"], present=True)
 
     def _names_one_class(self, word: str, *, present: bool) -> bool:
         meaning = self._classes.meaning(word)

@@ -1,12 +1,15 @@
 """One image's evidence in terms of a model's classes and heads: what conditioning methods read."""
 
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from ..errors import InputError
 from .class_names import ClassNames, Tags
-from .evidence import Evidence
+from .evidence import OBJECT_FIELDS, Evidence
+from .objects import Entry, ObjectClaim, check_agreement
 from .text.mentions import Mention, find_mentions
 from .text.words import is_plural, singular
 
@@ -38,10 +41,12 @@ class ResolvedEvidence(Evidence):
     Attributes:
         classes: the model's.
         find_targets: gives the targets of the model's evidence heads, if it has any.
+        new_classes: further names that objects may have. Their indices follow the model's.
     """
 
     classes: ClassNames = field(repr=False)
     find_targets: FindTargets | None = field(default=None, repr=False)
+    new_classes: Sequence[str] = ()
 
     @classmethod
     def of(
@@ -58,7 +63,7 @@ class ResolvedEvidence(Evidence):
 
     def validate(self) -> "ResolvedEvidence":
         """Itself. Raises `InputError` for an unknown word, a contradiction or a bad head target."""
-        _ = self.claims, self.head_targets
+        _ = self.object_claims, self.claims, self.head_targets
         return self
 
     @cached_property
@@ -93,6 +98,32 @@ class ResolvedEvidence(Evidence):
         return dict(sorted(claims.items()))
 
     @cached_property
+    def object_claims(self) -> list[ObjectClaim]:
+        """The `objects` and then the `absent_objects`, with their classes' indices."""
+        claims = [
+            ObjectClaim.of(name, row, entry, self._class_of(entry, f"{name}[{row}]"))
+            for name in OBJECT_FIELDS
+            for row, entry in enumerate(getattr(self, name))
+        ]
+        check_agreement(claims)
+        shown = Counter(claim.class_index for claim in claims if claim.present)
+        for index, (number, exact) in self.classes.counts(self).items():
+            if exact and shown[index] > number:
+                raise InputError(
+                    f"'{self.classes.names[index]}' is counted as {number}, but 'objects' has "
+                    f"{shown[index]}."
+                )
+        return claims
+
+    def _class_of(self, entry: Entry, place: str) -> int | None:
+        if (name := entry.get("class")) in self.new_classes:
+            return len(self.classes) + self.new_classes.index(name)
+        try:
+            return self.classes.index(name) if name else None
+        except InputError as error:
+            raise InputError(f"{place}: {str(error).replace(' tag ', ' class ', 1)}") from None
+
+    @cached_property
     def with_mentions_as_tags(self) -> "ResolvedEvidence":
         """A copy that also has a tag for each class which only a caption names or denies."""
         names, claims = self.classes.names, self.claims.items()
@@ -106,13 +137,19 @@ class ResolvedEvidence(Evidence):
     @property
     def readings(self) -> list[dict[str, Any]]:
         """Which words were read as which class, for the user to see. It is theirs to keep."""
-        index_of, names = self.classes.index, self.classes.names
+        index_of, names = self.classes.index, [*self.classes.names, *self.new_classes]
         mentions = (mention for in_caption in self._mentions for mention in in_caption)
         rows = [
             *(("captions", m.words, m.class_index, m.present, m.number) for m in mentions),
             *(("tags", name, index_of(name), True, 0) for name in self.tags),
             *(("absent_tags", name, index_of(name), False, 0) for name in self.absent_tags),
             *(("counts", name, index_of(name), n > 0, n) for name, n in self.counts.items()),
+        ]
+        entries = [(name, entry) for name in OBJECT_FIELDS for entry in getattr(self, name)]
+        rows += [
+            (name, entry["class"], claim.class_index, claim.present, 0)
+            for (name, entry), claim in zip(entries, self.object_claims, strict=True)
+            if claim.class_index is not None
         ]
         keys = ("source", "words", "class", "present", "count")
         return [

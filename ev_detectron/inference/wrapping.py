@@ -62,9 +62,9 @@ def with_evidence(
     adapted = copy.copy(adapt(model))
     adapted.aliases = aliases or {}
     adapted.set_classes(ClassNames(names), "class_names")
+    cfg.INPUT.FORMAT = input_format or getattr(adapted.network, "input_format", None) or "BGR"
     if masks is not None:
         cfg.EVIDENCE.MASKS = masks
-        cfg.INPUT.FORMAT = input_format or getattr(adapted.network, "input_format", None) or "BGR"
         require("input_format ", {"must be BGR or RGB": cfg.INPUT.FORMAT in ("BGR", "RGB")})
         attach_refiner(adapted, cfg)
     elif of_refiner:

@@ -18,6 +18,7 @@ from .stock_configs import find_in_zoo, without_size_expressions, zoo_names
 _CONDITIONING_KEYS = (
     "EVIDENCE.METHOD",
     "EVIDENCE.RUNTIME",
+    "EVIDENCE.OBJECTS.",
     "EVIDENCE.POSTERIOR.",
     "EVIDENCE.WEIGHTS.",
     "EVIDENCE.LATENT.",

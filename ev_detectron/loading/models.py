@@ -134,7 +134,7 @@ def name_classes(model: EvidenceModel, cfg: CfgNode) -> None:
             DatasetCatalog.get(name)
         if classes := labels.classes(name):
             if isinstance(model, StockPanopticFPN):
-                classes = classes.with_stuff(PixelLabels().classes(name).names)
+                classes = classes.followed_by(PixelLabels().classes(name).names)
             elif isinstance(model, OpaqueModel) and model.task == "instances":
                 classes = _panoptic_classes(name, model.map_channels) or classes
             model.set_classes(classes, f"The data set '{name}'")

@@ -12,7 +12,7 @@ from .meta_arch.dense import DenseModel
 from .meta_arch.detr import EvidenceDETR
 from .meta_arch.rcnn import EvidenceRCNN
 from .protocol import BeliefSet, EvidenceModel
-from .refiners import REFINER_REGISTRY, MaskRefiner, Segment
+from .refiners import REFINER_REGISTRY, Clicks, MaskRefiner, Segment
 
 __all__ = [
     "ADAPTER_REGISTRY",
@@ -20,6 +20,7 @@ __all__ = [
     "REFINER_REGISTRY",
     "Activations",
     "BeliefSet",
+    "Clicks",
     "DINOv2",
     "DenseHeads",
     "DenseModel",

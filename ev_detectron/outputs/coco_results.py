@@ -1,7 +1,9 @@
 """Detections as COCO result dicts."""
 
+import copy
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -50,12 +52,25 @@ def coco_results(
 def _encode_at_size(mask: Tensor, box: list[float], height: int, width: int) -> dict[str, Any]:
     """The RLE of what `rescale` would paste, with no work for the pixels far from the object."""
     if mask.dim() == 2:
-        left, top, pixels = resized_mask(mask.T, width, height)
-        by_column = pixels.numpy()
-    else:
-        left, across = _bilinear_weights(box[0], box[2], width, mask.shape[2])
-        top, down = _bilinear_weights(box[1], box[3], height, mask.shape[1])
-        by_column = across @ mask[0].numpy().T @ down.T >= 0.5
+        bits = np.packbits((mask if mask.dtype == torch.bool else mask > 0.5).numpy()).tobytes()
+        return copy.deepcopy(_encode_pasted(bits, tuple(mask.shape), height, width))
+    left, across = _bilinear_weights(box[0], box[2], width, mask.shape[2])
+    top, down = _bilinear_weights(box[1], box[3], height, mask.shape[1])
+    return _encode_part(across @ mask[0].numpy().T @ down.T >= 0.5, left, top, height, width)
+
+
+# Evidence leaves most of an image's masks as they were.
+@lru_cache(256)
+def _encode_pasted(bits: bytes, shape: tuple[int, int], height: int, width: int) -> dict[str, Any]:
+    mask = np.unpackbits(np.frombuffer(bits, np.uint8), count=math.prod(shape)).reshape(shape)
+    left, top, pixels = resized_mask(torch.from_numpy(mask.view(bool)).T, width, height)
+    return _encode_part(pixels.numpy(), left, top, height, width)
+
+
+def _encode_part(
+    by_column: np.ndarray, left: int, top: int, height: int, width: int
+) -> dict[str, Any]:
+    """The RLE of a mask that has no pixels but these (columns, rows) booleans."""
     changes = np.diff(by_column, axis=1, prepend=False, append=False)
     columns, rows = np.divmod(np.flatnonzero(changes), changes.shape[1])
     bounds, repeats = np.unique((left + columns) * height + top + rows, return_counts=True)

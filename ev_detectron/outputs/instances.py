@@ -106,7 +106,7 @@ class InstancePresenter(Presenter):
             index = self.classes.category_ids.index(found["category_id"])
             left, top, right, bottom = _normalized_box(found, output)
             box = (left * width, top * height, right * width, bottom * height)
-            mask = _sampled(rle, height, width) if (rle := found.get("segmentation")) else None
+            mask = sampled_mask(rle, height, width) if (rle := found.get("segmentation")) else None
             name = self.classes.names[index]
             objects.append(DrawnObject(name, found["score"], self.color(index), box, mask))
         return draw_objects(photo, objects)
@@ -153,7 +153,7 @@ def _normalized_box(annotation: Result, labels: dict[str, Any]) -> list[float]:
     return [left / across, top / down, (left + width) / across, (top + height) / down]
 
 
-def _sampled(rle: dict[str, Any], height: int, width: int) -> np.ndarray:
+def sampled_mask(rle: dict[str, Any], height: int, width: int) -> np.ndarray:
     """An RLE of any size as (height, width) booleans."""
     mask = mask_util.decode(rle)
     rows, columns = (

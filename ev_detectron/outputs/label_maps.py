@@ -35,7 +35,7 @@ class SemSegPresenter(Presenter):
         """An annotation for each class but the background, scored by its mean probability."""
         labels = labels_at(output["sem_seg"], image["height"], image["width"]).cpu().numpy()
         foreground = self._foreground(labels)
-        labels = labels.astype(np.uint16 if len(self.classes) > 256 else np.uint8)
+        labels = labels.astype(self._dtype)
         probabilities, winners = output["sem_seg"].softmax(dim=0).max(dim=0)
         annotations = []
         for label in foreground:
@@ -50,10 +50,27 @@ class SemSegPresenter(Presenter):
                     "segmentation": mask,
                 }
             )
+        return annotations, {"sem_seg": self.as_image(labels)}
+
+    def labels_of(self, annotations: list[Result], height: int, width: int) -> np.ndarray:
+        """The (height, width) class indices that `export` made these annotations from."""
+        rest = min(self.classes.background, default=np.iinfo(self._dtype).max)
+        labels = np.full((height, width), rest, self._dtype)
+        for found in annotations:
+            labels[mask_util.decode(found["segmentation"]) > 0] = found["category_id"]
+        return labels
+
+    @staticmethod
+    def as_image(labels: np.ndarray) -> Image.Image:
+        """Class indices as an image to save."""
         label_map = Image.fromarray(labels)
         if labels.dtype == np.uint8:
             label_map.putpalette(_palette().tobytes())
-        return annotations, {"sem_seg": label_map}
+        return label_map
+
+    @property
+    def _dtype(self) -> Any:
+        return np.uint16 if len(self.classes) > 256 else np.uint8
 
     def changes(self, before: dict[str, Any], after: dict[str, Any]) -> list[Change]:
         """One for each class whose share of the image changed, and each area that was renamed."""
@@ -81,7 +98,10 @@ class SemSegPresenter(Presenter):
         return changes
 
     def draw(self, photo: np.ndarray, output: dict[str, Any]) -> np.ndarray:
-        labels = labels_at(output["sem_seg"], *photo.shape[:2]).cpu().numpy()
+        return self.draw_labels(photo, labels_at(output["sem_seg"], *photo.shape[:2]).cpu().numpy())
+
+    def draw_labels(self, photo: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Class indices on an RGB photo of their size."""
         regions = []
         for label in self._foreground(labels):
             mask = labels == label
@@ -92,5 +112,5 @@ class SemSegPresenter(Presenter):
         return draw_objects(photo, regions)
 
     def _foreground(self, labels: np.ndarray) -> list[int]:
-        present = np.bincount(labels.ravel()).nonzero()[0].tolist()
+        present = np.bincount(labels.ravel())[: len(self.classes)].nonzero()[0].tolist()
         return [label for label in present if label not in self.classes.background]

@@ -12,6 +12,11 @@ _TOLERANCE, _TOLERANCE_SHARE = 0.75, 0.0005
 
 def outlines(rle: dict[str, Any]) -> list[np.ndarray]:
     """The (points, 2) corners of each part of a mask. A slit of no width leads to each hole."""
+    return [joined(part) for part in rings_by_part(rle)]
+
+
+def rings_by_part(rle: dict[str, Any]) -> list[list[np.ndarray]]:
+    """For each part of a mask, the (points, 2) corners of its outline, and then of its holes."""
     left, top, width, height = mask_util.toBbox(rle).astype(int)
     if not width:
         return []
@@ -24,7 +29,7 @@ def outlines(rle: dict[str, Any]) -> list[np.ndarray]:
     for ring, parent in zip(rings, tree[:, 3], strict=True):
         if parent >= 0:
             parts[parent].append(ring)
-    return [joined(part) for part in parts.values()]
+    return list(parts.values())
 
 
 def joined(rings: list[np.ndarray]) -> np.ndarray:

@@ -20,10 +20,10 @@ class ReadingEdit:
     """An edit whose `run` takes, after the edited value, the values named in `reads`."""
 
     reads: Sequence[str]
-    run: Callable[..., Tensor]
+    run: Callable[..., Any]
 
 
-Edit = Callable[[Tensor], Tensor] | ReadingEdit
+Edit = Callable[[Any], Any] | ReadingEdit
 
 
 class Activations:
@@ -34,6 +34,7 @@ class Activations:
 
     Attributes:
         store: if it is set on plain activations, they take the values that it keeps from there.
+        memo: what callers have worked out for this input. All its variants share the one dict.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class Activations:
     ) -> None:
         self.graph = graph
         self.store: FeatureStore | None = None
+        self.memo: dict[Any, Any] = {}
         self._values = dict(known)
         self._differentiable = differentiable
         self._parent: Activations | None = None
@@ -81,7 +83,7 @@ class Activations:
         """
         parameters, edits = parameters or {}, edits or {}
         variant = Activations(self.graph, {}, differentiable=differentiable)
-        variant._parent = self
+        variant._parent, variant.memo = self, self.memo
         variant._stale = self.graph.downstream(edits, parameters, in_step=differentiable)
         variant._parameters = {**self._parameters, **parameters}
         variant._edits = [*self._edits, *edits.items()]
@@ -112,6 +114,7 @@ class Activations:
         """Drop the values that no caller has read. Returns about how many bytes remain."""
         kept, self._batch = self._asked_for.difference(also_drop), None
         self._values = {name: value for name, value in self._values.items() if name in kept}
+        self.memo.clear()
         computed = [value for name, value in self._values.items() if name != "inputs"]
         return sum(tensor.nbytes for tensor in _tensors_in(computed))
 
@@ -173,7 +176,7 @@ class Activations:
                 self._values[edited] = self._edited(self._values[edited], edit)
         return self._values[name]
 
-    def _edited(self, value: Tensor | None, edit: Edit) -> Tensor | None:
+    def _edited(self, value: Any, edit: Edit) -> Any:
         if value is None:
             return None
         if isinstance(edit, ReadingEdit):

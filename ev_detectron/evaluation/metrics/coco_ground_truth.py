@@ -29,7 +29,7 @@ def ground_truth(data: "EvaluationSet") -> dict[str, Any]:
                     "id": len(annotations) + 1,
                     "image_id": record["image_id"],
                     "category_id": data.classes.category_ids[annotation["category_id"]],
-                    **_geometry(annotation, height, width),
+                    **geometry(annotation, height, width),
                 }
             )
     names = zip(data.classes.category_ids, data.classes.names, strict=True)
@@ -37,12 +37,13 @@ def ground_truth(data: "EvaluationSet") -> dict[str, Any]:
     return {"info": {}, "images": images, "categories": categories, "annotations": annotations}
 
 
-def _geometry(annotation: dict[str, Any], height: int, width: int) -> dict[str, Any]:
+def geometry(annotation: dict[str, Any], height: int, width: int) -> dict[str, Any]:
+    """A record's object as COCO's "bbox", "area", "iscrowd" and, in RLE, "segmentation"."""
     box = [float(side) for side in annotation["bbox"]]
     box = BoxMode.convert(box, annotation["bbox_mode"], BoxMode.XYWH_ABS)
-    geometry = {"bbox": box, "area": box[2] * box[3], "iscrowd": int(annotation.get("iscrowd", 0))}
+    fields = {"bbox": box, "area": box[2] * box[3], "iscrowd": int(annotation.get("iscrowd", 0))}
     shape = annotation.get("segmentation")
-    if shape is None and geometry["iscrowd"]:
+    if shape is None and fields["iscrowd"]:
         # A crowd only excuses the detections on it, and its box serves for that.
         left, top, right, bottom = box[0], box[1], box[0] + box[2], box[1] + box[3]
         shape = [[left, top, right, top, right, bottom, left, bottom]]
@@ -54,7 +55,7 @@ def _geometry(annotation: dict[str, Any], height: int, width: int) -> dict[str, 
         elif isinstance(shape["counts"], list):
             shape = mask_util.frPyObjects(shape, height, width)
         counts = shape["counts"] if isinstance(shape["counts"], str) else shape["counts"].decode()
-        geometry["segmentation"] = {"size": list(shape["size"]), "counts": counts}
-        geometry["area"] = float(mask_util.area(shape))
-    geometry["area"] = float(annotation.get("area", geometry["area"]))
-    return geometry
+        fields["segmentation"] = {"size": list(shape["size"]), "counts": counts}
+        fields["area"] = float(mask_util.area(shape))
+    fields["area"] = float(annotation.get("area", fields["area"]))
+    return fields

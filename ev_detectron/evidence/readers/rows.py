@@ -5,16 +5,18 @@ import json
 import math
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping
+import reprlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...errors import InputError, suggestion
-from ..evidence import Evidence
+from ..evidence import FIELD_NAMES, Evidence
+from ..objects import ENTRY_KEYS
 from ..text.words import fold
 from .file_names import normalize_file_name
-from .tables import read_records
+from .tables import Record, read_records
 
 # Of several columns that could name the image, the first in this list does.
 _USUAL_COLUMNS = {
@@ -26,6 +28,8 @@ _USUAL_COLUMNS = {
     "counts": "counts",
     "confidence": "confidence conf probability present ispresent",
     "tags_exhaustive": "tagsexhaustive exhaustive isexhaustive",
+    "objects": "objects",
+    "absent_objects": "absentobjects",
     "extra": "extra",
     "evidence": "evidence",
 }
@@ -97,7 +101,7 @@ class Columns:
 
     def _parse(self, path: Path) -> Iterator[Row]:
         try:
-            for place, cells in read_records(path, self.field):
+            for place, cells in _latest_corrections(read_records(path, self.field)):
                 try:
                     row = self._row(f"{path}, {place}", cells)
                 except InputError as error:
@@ -159,6 +163,18 @@ class Columns:
         if evidence or name:
             raise InputError("'file_name' must name the image.")
         return None
+
+
+def _latest_corrections(records: Iterable[Record]) -> Iterator[Record]:
+    """In the file that `review` writes, an image's last row replaces its earlier ones."""
+    latest = {}
+    for place, cells in records:
+        if (row := dict(cells)).get("generator") != "ev_detectron":
+            yield place, cells
+        else:
+            kept = [(key, value) for key, value in cells if key in ("file_name", *FIELD_NAMES)]
+            latest[str(row.get("file_name"))] = place, kept
+    yield from latest.values()
 
 
 def _fuller_path(name: str, paths: list[str]) -> str:
@@ -231,6 +247,20 @@ def _confidence(value: Any) -> float:
     return number / 100 if number > 1 or "%" in text else number
 
 
+def _objects(value: Any) -> list[Any] | None:
+    """None for what other tools keep under this name: words, a number, or a table of labels."""
+    if isinstance(value, str) and re.match(r"\s*\[\s*[{\]]", value):
+        try:
+            # pandas prints a list in Python's spelling.
+            value = json.loads(value) if '"' in value else ast.literal_eval(value.strip())
+        except (ValueError, SyntaxError, RecursionError):
+            raise InputError(f"These objects are not JSON: {reprlib.repr(value)}.") from None
+    ours = isinstance(value, list) and all(
+        isinstance(entry, dict) and entry.keys() & ENTRY_KEYS for entry in value
+    )
+    return value if ours else None
+
+
 def _mapping(value: Any) -> dict[str, Any] | None:
     """None for a cell of notes."""
     try:
@@ -246,6 +276,8 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "absent_tags": split_tags,
     "counts": split_counts,
     "tags_exhaustive": _yes_or_no,
+    "objects": _objects,
+    "absent_objects": _objects,
     "extra": _mapping,
     "evidence": _mapping,
 }

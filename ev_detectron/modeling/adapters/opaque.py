@@ -63,6 +63,7 @@ class OpaqueModel(StockModel):
     def stages(self) -> list[Stage]:
         found = ["returned_box_logits", "region_boxes", "returned_logits"]
         rescored = ["returned", "returned_box_logits", "box_logits"]
+        maps = ["logits", "scores"]
         return [
             Stage(["inputs"], "returned", self._run_views, [self.stock]),
             Stage(["returned"], found, self._beliefs),
@@ -70,8 +71,8 @@ class OpaqueModel(StockModel):
             Stage(["returned_logits"], "logits", lambda logits: logits),
             Stage(rescored, "detections", self._rescored, edit_flags=["box_logits"]),
             Stage(["detections"], "boxes", lambda detections: detections),
-            Stage(["logits"], "scores", lambda logits: [{"sem_seg": logits[0]}]),
-            Stage(["returned", "detections", "logits"], "outputs", _outputs, edit_flags=["logits"]),
+            Stage(["logits"], "scores", _scores),
+            Stage(["returned", "detections", *maps], "outputs", _outputs, edit_flags=maps),
         ]
 
     def read_output(self, values: Activations, name: str) -> list[dict[str, Any]]:
@@ -158,10 +159,18 @@ class OpaqueModel(StockModel):
         return [{"instances": instances[order[kept[order]]]}]
 
 
+def _scores(logits: Tensor | None) -> list[dict]:
+    return [{} if logits is None else {"sem_seg": logits[0]}]
+
+
 def _outputs(
-    returned: dict[str, Any], detections: list[dict], logits: Tensor | None, edited: bool
+    returned: dict[str, Any],
+    detections: list[dict],
+    logits: Tensor | None,
+    scores: list[dict],
+    *edited: bool,
 ) -> list[dict]:
     output = returned | detections[0]
-    if edited and logits is not None:
-        output["sem_seg"] = in_form_of(returned["sem_seg"], logits[0])
+    if any(edited) and logits is not None:
+        output["sem_seg"] = in_form_of(returned["sem_seg"], scores[0]["sem_seg"])
     return [output]

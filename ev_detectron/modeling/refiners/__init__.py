@@ -1,7 +1,7 @@
 """Mask refiners: segmenters that give any detector its masks, and check its detections."""
 
 from . import sam  # noqa: F401 (registers its refiners)
-from .base import REFINER_REGISTRY, MaskRefiner, Segment
+from .base import REFINER_REGISTRY, Clicks, MaskRefiner, Segment
 from .refinement import Refinement
 
-__all__ = ["REFINER_REGISTRY", "MaskRefiner", "Refinement", "Segment"]
+__all__ = ["REFINER_REGISTRY", "Clicks", "MaskRefiner", "Refinement", "Segment"]

@@ -67,11 +67,11 @@ class RefinerImage(NamedTuple):
         instances = rescale(detected, *self.size)
         detector_boxes, scores = instances.pred_boxes, instances.scores.detach().float().cpu()
         boxes = list(map(tuple, normalized_boxes(detector_boxes.tensor.cpu(), self.size).tolist()))
-        self._segment(boxes)
+        segmented = self.segment(boxes)
         sharper = self._close_ups(boxes[: int((scores >= _CLOSE_UP_SCORE).sum())])
-        masks = [sharper.get(box) or self.masks[box][0] for box in boxes]
+        masks = [sharper.get(box) or mask for box, (mask, _) in zip(boxes, segmented, strict=True)]
         # A close-up keeps the first estimate, so that one calibration serves photos of any size.
-        predicted_ious = np.array([self.masks[box][1] for box in boxes])
+        predicted_ious = np.array([iou for _, iou in segmented])
 
         mask_boxes = Boxes(detector_boxes.tensor.new_tensor([mask.box for mask in masks]))
         box_ious = matched_pairwise_iou(detector_boxes, mask_boxes).cpu().numpy()
@@ -85,7 +85,8 @@ class RefinerImage(NamedTuple):
         claimed = np.array([claims.get(index, UNCLAIMED) for index in classes.tolist()], int)
         return Candidates(instances, masks, features, claimed)
 
-    def _segment(self, boxes: Sequence[Box]) -> None:
+    def segment(self, boxes: Sequence[Box]) -> list[tuple[Mask, float]]:
+        """Each box's mask, and that mask's predicted IoU."""
         if len(self.masks) > _MOST_KEPT_MASKS:
             # Gradient steps move the boxes, so each new piece of evidence adds to them.
             self.masks.clear()
@@ -94,6 +95,7 @@ class RefinerImage(NamedTuple):
             segments = self.refiner.segment(self.features, torch.tensor(new))
             for box, segment in zip(new, segments, strict=True):
                 self.masks[box] = Mask.from_segment(segment, box, self.size), segment.predicted_iou
+        return [self.masks[box] for box in boxes]
 
     def _close_ups(self, boxes: Sequence[Box]) -> dict[Box, Mask]:
         found: dict[Box, Mask] = {}

@@ -59,7 +59,27 @@ class Mask:
         )
         # Where the segmenter sees no object, its likeliest pixels stand for the detection.
         pixels = logits > (0 if (peak := logits.max()) > 0 else peak - 1)
-        return cls(size, top, left, _cleaned(pixels), logits.astype(np.float16))
+        return cls(size, top, left, cleaned(pixels), logits.astype(np.float16))
+
+    @classmethod
+    def from_pixels(cls, whole: np.ndarray) -> "Mask":
+        """The mask that (H, W) booleans show. It may be empty."""
+        left, top, width, height = cv2.boundingRect(np.ascontiguousarray(whole).view(np.uint8))
+        pixels = whole[top : top + height, left : left + width].copy()
+        return cls((len(whole), whole.shape[1]), top, left, pixels, pixels.astype(np.float16))
+
+    def whole(self) -> np.ndarray:
+        """(H, W) booleans."""
+        whole = np.zeros(self.image_size, bool)
+        whole[self.place] = self.pixels
+        return whole
+
+    def contains(self, point: Sequence[float]) -> bool:
+        """Whether it has the pixel at this x and y, which run from 0 to below 1."""
+        row = int(point[1] * self.image_size[0]) - self.top
+        column = int(point[0] * self.image_size[1]) - self.left
+        height, width = self.pixels.shape
+        return 0 <= row < height and 0 <= column < width and bool(self.pixels[row, column])
 
     @property
     def place(self) -> tuple[slice, slice]:
@@ -88,11 +108,19 @@ def reach(box: Sequence[float]) -> list[float]:
     return [min(max(corner, 0.0), 1.0) for corner in corners]
 
 
-def overlaps(masks: Sequence[Mask], *, of_row: bool = False) -> np.ndarray:
-    """(N, N) IoUs or, with `of_row`, the fraction of the row's mask that the column's covers."""
-    encoded = [mask.rle for mask in masks]
-    found = mask_util.iou(encoded, encoded, [of_row] * len(masks))
-    return np.reshape(found, (len(masks), len(masks)))
+def overlaps(
+    masks: Sequence[Mask], others: Sequence[Mask] | None = None, *, of_row: bool = False
+) -> np.ndarray:
+    """IoUs or, with `of_row`, the fraction of the row's mask that the column's covers.
+
+    Args:
+        others: those of the columns. By default they are `masks` again.
+    """
+    rows, columns = (
+        [m.rle for m in group] for group in (masks, masks if others is None else others)
+    )
+    found = mask_util.iou(rows, columns, [of_row] * len(columns))
+    return np.reshape(found, (len(rows), len(columns)))
 
 
 def separated(masks: Sequence[Mask]) -> list[np.ndarray]:
@@ -121,7 +149,8 @@ def separated(masks: Sequence[Mask]) -> list[np.ndarray]:
     return [owners[mask.place] == row for row, mask in enumerate(masks)]
 
 
-def _cleaned(pixels: np.ndarray) -> np.ndarray:
+def cleaned(pixels: np.ndarray) -> np.ndarray:
+    """(h, w) booleans without specks and pinholes."""
     return _without_pinholes(_without_specks(pixels))
 
 

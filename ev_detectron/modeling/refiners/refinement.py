@@ -67,14 +67,7 @@ class Refinement:
         source = "boxes" if model.detections_add_only_masks else unrefined
         refining = [
             Stage([unrefined], "unrefined", _upright_instances),
-            Stage([], "refiner", lambda: self.refiner.to(device_of(model))),
-            Stage(["inputs"], "refiner_photos", self._photos),
-            Stage(["refiner", "refiner_photos"], "refiner_features", _encode, heavy=True),
-            Stage(
-                ["refiner", "inputs", "refiner_photos", "refiner_features"],
-                "refiner_image",
-                _images,
-            ),
+            *self.image_stages(model),
             # Class indices, each with PRESENT or COUNTED. A method edits it.
             Stage([], "claims", dict),
             Stage(["refiner_image", source, "claims"], "candidates", self._segment),
@@ -86,6 +79,16 @@ class Refinement:
             return [*others, *refining, replace(last, inputs=inputs)]
         merge = Stage(["inputs", "model_outputs", "refined"], "outputs", _merged)
         return [*others, _renamed(last, "outputs", "model_outputs"), *refining, merge]
+
+    def image_stages(self, model: "EvidenceModel") -> list[Stage]:
+        """From "inputs" to "refiner_image", on the device of `model`."""
+        read = ["refiner", "inputs", "refiner_photos", "refiner_features"]
+        return [
+            Stage([], "refiner", lambda: self.refiner.to(device_of(model))),
+            Stage(["inputs"], "refiner_photos", self._photos),
+            Stage(["refiner", "refiner_photos"], "refiner_features", _encode, heavy=True),
+            Stage(read, "refiner_image", _images),
+        ]
 
     def _photos(self, inputs: list[dict[str, Any]]) -> list[Tensor]:
         return [rgb_photo(record, self._input_format) for record in inputs]

@@ -4,6 +4,7 @@ The published decoders read the whole image's features for each box. One that is
 a window around the box, at the window's true position, so that a small object costs little.
 """
 
+import copy
 import json
 import math
 import os
@@ -26,7 +27,7 @@ from torch.nn import functional as F
 from ...errors import InputError, check_format_version, require
 from ...paths import split_revision
 from ...runtime import accelerated
-from .base import REFINER_REGISTRY, MaskRefiner, Segment
+from .base import REFINER_REGISTRY, Clicks, Crop, MaskRefiner, Segment
 
 DECODER_VERSION, _INFO_KEY = 1, "ev_detectron"
 _PIXEL_MEAN, _PIXEL_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
@@ -43,6 +44,8 @@ _SMALL_SIDE, _LEAST_SHRINKING = 64, 1.5
 # A close-up is encoded at this size, and shows so many times its object's longer side.
 _CLOSE_UP_SIZE, _CLOSE_UP_CONTEXT = 224, 2.2
 _GPU_BATCH = 16
+# The logit that a pixel of an earlier mask gets as a prompt.
+_START_LOGIT = 8.0
 
 
 class Window(NamedTuple):
@@ -132,6 +135,8 @@ class SegmentAnything(MaskRefiner):
         if decoder == "auto":
             decoder = "" if options.WEIGHTS else self.decoder_weights
         self._reads_windows = bool(decoder)
+        # A decoder that is trained here knows only boxes.
+        self.click_decoder = copy.deepcopy(self.sam.mask_decoder)
         if decoder:
             self._load_decoder(decoder)
         positions = self.sam.get_image_wide_positional_embeddings()[0]
@@ -182,6 +187,40 @@ class SegmentAnything(MaskRefiner):
             for row, mask, iou in zip(rows, logits, ious.tolist(), strict=True):
                 segments[row] = Segment(mask, prompts[row].window.extent(features), iou)
         return [segments[row] for row in range(len(prompts))]
+
+    def segment_clicks(self, features: list[Tensor], clicks: Clicks) -> list[Segment]:
+        *finer, tokens = (level[None].float() for level in features)
+        rows, columns = tokens.shape[-2:]
+
+        def in_pixels(coordinates: Sequence[Any]) -> Tensor:
+            size = tokens.new_tensor([columns, rows]) * _STRIDE
+            return tokens.new_tensor(coordinates).view(1, 1, -1, 2) * size - 0.5
+
+        points = [*clicks.inside, *clicks.outside]
+        labels = [1] * len(clicks.inside) + [0] * len(clicks.outside)
+        start = None
+        if clicks.start is not None:
+            covered = F.interpolate(
+                clicks.start[None, None].to(tokens), (4 * rows, 4 * columns), mode="area"
+            )
+            start = _START_LOGIT * (2 * covered - 1)
+        sparse, dense = self.sam.prompt_encoder(
+            in_pixels(points) if points else None,
+            torch.tensor([[labels]], device=tokens.device) if points else None,
+            in_pixels(clicks.box).view(1, 1, 4) if clicks.box else None,
+            start,
+        )
+        logits, ious, *_ = self.click_decoder(
+            image_embeddings=tokens,
+            image_positional_embeddings=self.positions[None, :, :rows, :columns],
+            sparse_prompt_embeddings=sparse,
+            dense_prompt_embeddings=dense[..., :1, :1] if start is None else dense,
+            # A lone click may mean a part, an object or a group.
+            multimask_output=len(points) == 1 and not clicks.box and start is None,
+            **({"high_resolution_features": finer} if finer else {}),
+        )
+        pairs = zip(logits[0, 0].cpu(), ious[0, 0].tolist(), strict=True)
+        return [Segment(mask, _WHOLE, iou) for mask, iou in pairs]
 
     def decode(
         self, prompts: Sequence[Prompt], decoder: Callable[..., Any] | None = None
@@ -297,14 +336,12 @@ class Sam2(SegmentAnything):
         side, shrinking = (end - start).max(), size.max() / self.size
         if shrinking < _LEAST_SHRINKING or side / shrinking > _SMALL_SIDE:
             return None
-        extent = np.clip(np.ceil(_CLOSE_UP_CONTEXT * side), _STRIDE, None).clip(max=size)
-        origin = ((start + end - extent) / 2).round().clip(0, size - extent)
-        (left, top), (right, bottom) = origin.astype(int), (origin + extent).astype(int)
-        features = self._encode_at(photo[:, top:bottom, left:right], _CLOSE_UP_SIZE)
-        in_crop = (np.stack([start, end]) - origin) / extent
-        (segment,) = self.segment(features, torch.from_numpy(in_crop).view(1, 4))
-        covered = (np.reshape(segment.extent, (2, 2)) * extent + origin) / size
-        return segment._replace(extent=tuple(covered.flatten().tolist()))
+        centre = ((start + end) / 2 / size).tolist()
+        crop = Crop.around(self, photo, centre, max(_CLOSE_UP_CONTEXT * side, _STRIDE))
+        return crop.segment(box) if crop else None
+
+    def encode_crop(self, crop: Tensor) -> list[Tensor]:
+        return self._encode_at(crop, _CLOSE_UP_SIZE)
 
     def _encode_at(self, photo: Tensor, size: int) -> list[Tensor]:
         # SAM 2 was trained on images that were stretched to a square.

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 from skimage import data
 from transformers import Sam2Config, Sam2Model, SamConfig, SamModel
 
-from ev_detectron import REFINER_REGISTRY, InputError, load_config
+from ev_detectron import REFINER_REGISTRY, Clicks, InputError, load_config
 from ev_detectron.data import load_records, register_config_datasets
 from ev_detectron.data.mapper import refiner_photo
 from ev_detectron.modeling.refiners.masks import Mask
@@ -61,6 +61,15 @@ def test_the_published_decoder_gives_what_transformers_gives():
     torch.testing.assert_close(logits, expected.pred_masks[0, :, 0], atol=0.02, rtol=0)
     ious = [segment.predicted_iou for segment in segments]
     assert ious == pytest.approx(expected.iou_scores.flatten().tolist(), abs=0.001)
+
+    # Clicks go to the published decoder, even where boxes go to the trained one.
+    click, trained = [0.45, 0.4], build()
+    segments = trained.segment_clicks(trained.encode(refiner_photo(image)), Clicks([click]))
+    with torch.no_grad():
+        points = torch.tensor([[[click]]]) * SIZE - 0.5
+        expected = stock(pixels.permute(2, 0, 1)[None], input_points=points)
+    logits = torch.stack([segment.logits for segment in segments])
+    torch.testing.assert_close(logits, expected.pred_masks[0, 0], atol=0.02, rtol=0)
 
 
 def triangle(size, box):

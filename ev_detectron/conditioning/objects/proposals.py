@@ -1,0 +1,119 @@
+"""What the model believes to be at a click or in a box."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import pycocotools.mask as mask_util
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torchvision.ops import box_convert, box_iou
+
+from ...evidence.objects import ObjectClaim
+from ...modeling.refiners.masks import Mask
+
+_MOST_NEAR, _MOST_ELSEWHERE = 40, 20
+_NEAR_IOU = 0.3
+# A label map is read at about this size, for so many classes at the click. Each class gives the
+# regions in which its probability stays over these fractions of that at the click.
+_MAP_SIDE, _MOST_MAP_CLASSES, _LEVELS = 128, 3, (0.6, 0.15)
+
+
+class Proposals(NamedTuple):
+    """Some of a model's regions, as seen for one entry of `objects`.
+
+    Attributes:
+        boxes: (R, 4) corners from 0 to 1.
+        probabilities: (R, classes), by class index.
+        near: (R,), whether a region lies at the entry's click or box.
+    """
+
+    boxes: np.ndarray
+    probabilities: np.ndarray
+    near: np.ndarray
+
+    @classmethod
+    def of_regions(
+        cls, claim: ObjectClaim, probabilities: Tensor, boxes: Tensor, columns: Mapping[int, int]
+    ) -> "Proposals":
+        """From a belief set's (regions, logits) probabilities and (regions, 4 * any) boxes."""
+        column = columns.get(-1 if claim.class_index is None else claim.class_index)
+        best, best_columns = probabilities[:, : max(columns.values()) + 1].max(dim=1)
+        wanted = best if column is None else probabilities[:, column]
+        by_class = boxes.unflatten(1, (-1, 4))
+        chosen = best_columns if column is None else torch.full_like(best_columns, column)
+        rows = torch.arange(len(boxes), device=boxes.device)
+        corners = by_class[rows, chosen.clamp(max=by_class.shape[1] - 1)].float().clamp(0, 1)
+        if claim.box:
+            near = box_iou(corners, corners.new_tensor([claim.box]))[:, 0] > _NEAR_IOU
+        else:
+            point = corners.new_tensor(claim.points[0])
+            near = ((corners[:, :2] < point) & (point < corners[:, 2:])).all(dim=1)
+        ranked = (wanted * near, _MOST_NEAR), (best * near, _MOST_NEAR), (wanted, _MOST_ELSEWHERE)
+        kept = torch.cat(
+            [scores.topk(min(n, len(scores))).indices for scores, n in ranked]
+        ).unique()
+        table = np.zeros((len(kept), max(columns) + 1), np.float32)
+        table[:, list(columns)] = probabilities[kept][:, list(columns.values())].float().cpu()
+        return cls(corners[kept].cpu().numpy(), table, near[kept].cpu().numpy())
+
+    @classmethod
+    def of_label_map(
+        cls, claim: ObjectClaim, logits: Tensor, columns: Mapping[int, int]
+    ) -> "Proposals":
+        """The connected regions of the likeliest of `columns` in (logits, H, W) logits."""
+        scale = min(_MAP_SIDE / max(logits.shape[1:]), 1)
+        size = [max(round(side * scale), 1) for side in logits.shape[1:]]
+        maps = F.interpolate(logits[None].float(), size)[0].softmax(dim=0).cpu().numpy()
+        x, y = anchor(claim)
+        row, column = int(y * size[0]), int(x * size[1])
+        ranked = sorted(
+            columns, key=lambda i: (i != claim.class_index, -maps[columns[i], row, column])
+        )
+        regions = []
+        for chances in (maps[columns[index]] for index in ranked[:_MOST_MAP_CLASSES]):
+            for level in _LEVELS:
+                likely = chances >= level * chances[row, column]
+                parts = cv2.connectedComponents(likely.view(np.uint8))[1]
+                regions.append(parts == parts[row, column])
+        table = np.zeros((len(regions), max(columns) + 1), np.float32)
+        table[:, list(columns)] = [
+            maps[:, on].mean(axis=1)[list(columns.values())] for on in regions
+        ]
+        boxes = np.array([corners_of(Mask.from_pixels(region)) for region in regions])
+        return cls(boxes, table, np.ones(len(regions), bool))
+
+    def of_class(self, class_index: int | None) -> np.ndarray:
+        """(R,) probabilities. For no class, or a new one, those of each region's best."""
+        if class_index is None or class_index >= self.probabilities.shape[1]:
+            return self.probabilities.max(axis=1, initial=0)
+        return self.probabilities[:, class_index]
+
+    def best_class(self, mask: Mask, allowed: list[int]) -> int:
+        """The one of `allowed` that the regions like `mask` speak for."""
+        weights = box_ious([corners_of(mask)], self.boxes)[0] ** 4 + 1e-9
+        return allowed[int((weights @ self.probabilities)[allowed].argmax())]
+
+
+def anchor(claim: ObjectClaim) -> tuple[float, float]:
+    """Its first point, or else the centre of its box."""
+    if claim.points or not (box := claim.box):
+        return claim.points[0]
+    return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
+
+
+def corners_of(mask: Mask) -> np.ndarray:
+    """A mask's tight box, from 0 to 1."""
+    return np.divide(mask.box, mask.image_size[::-1] * 2)
+
+
+def box_ious(first: object, second: object, *, of_row: bool = False) -> np.ndarray:
+    """As `overlaps`, for two lists of corners."""
+    rows, columns = (
+        box_convert(torch.from_numpy(np.array(boxes, float).reshape(-1, 4)), "xyxy", "xywh").numpy()
+        for boxes in (first, second)
+    )
+    found = mask_util.iou(rows, columns, [of_row] * len(columns)) if len(rows) else []
+    return np.reshape(found, (len(rows), len(columns)))
