@@ -8,7 +8,7 @@ EXPERIMENTS = paper-captions paper-voc paper-voc-multi-scale paper-nyu paper-res
 	paper-coco-tags paper-joint paper-joint-tags paper-joint-steps
 RESULTS = $(addprefix tags-,detr-coco mrcnn-coco deeplab-voc deeplab-nyu sat-coco)
 
-.PHONY: steps-deeplab-voc masks-detr-coco masks-mrcnn-coco caption-detr-coco caption-mrcnn-coco paper results $(EXPERIMENTS) $(RESULTS)
+.PHONY: clicks-detr-coco steps-deeplab-voc masks-detr-coco masks-mrcnn-coco caption-detr-coco caption-mrcnn-coco paper results $(EXPERIMENTS) $(RESULTS)
 
 results: $(RESULTS) steps-deeplab-voc
 
@@ -54,7 +54,7 @@ paper-coco-tags: env
 
 JOINT = $(COMPARE) --model mrcnn-caption --timed-images 0
 PAPER_STEPS = $W.LAYERS '[backbone.fpn_*]' $W.OPTIMIZER Adam $W.LR 5e-6 $W.STEPS 2 \
-	$W.POSTERIOR_STEPS 0 $W.WEIGH_CLAIMS False $W.KEEP_PROPOSALS False \
+	$W.POSTERIOR_STEPS 0 $W.WEIGH_CLAIMS False $W.LIMIT_OBJECTS False \
 	$W.HEAD_WEIGHTS '{caption: 1.0, tags: 1.0, presence: 0.0}'
 
 paper-joint: env
@@ -100,3 +100,8 @@ masks-detr-coco: env
 
 masks-mrcnn-coco: env
 	$(COMPARE) --model mrcnn-coco $(MASKS)
+
+# docs/objects.md
+clicks-detr-coco: env
+	$(COMPARE) --model detr-coco --methods none --actions 5 --timed-images 0 \
+		--opts EVIDENCE.TEST.NUM_CAPTIONS 0

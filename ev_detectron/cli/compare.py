@@ -27,6 +27,8 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("--resamples must be from 1 to 10000.")
     if args.timed_images < 0:
         raise InputError("--timed-images must be 0 or more.")
+    if not 0 <= args.actions <= 100:
+        raise InputError("--actions must be from 0 to 100.")
     if any(len(words) < 2 for words in args.baseline):
         raise InputError("--baseline takes a name and a config file.")
     if any(len(words) < 2 for words in args.sweep):
@@ -57,6 +59,7 @@ def _run_process(cfg: CfgNode, args: argparse.Namespace) -> None:
             timed_images=args.timed_images,
             single_tags=study.single_tags,
             queue=study.queue,
+            user=study.user,
         )
         if comm.is_main_process():
             oracle = f"_oracle_{data.oracle}" if data.oracle else ""
@@ -86,6 +89,8 @@ def _plan(
         study.add_review_queue()
     if args.single_tags:
         study.add_single_tags()
+    if args.actions:
+        study.add_simulated_user(args.actions)
     for count in args.wrong_tags:
         study.add_wrong_tags(count)
     for count in args.missing_tags:

@@ -2,7 +2,7 @@
 
 import time
 from collections import ChainMap, Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +20,8 @@ from ..runtime import Activations
 from ..runtime.memory import trimming_heap
 from .metrics.base import Scoring
 from .stored_features import store_for_trials
+
+OnImage = Callable[[dict[str, Any], Activations], None]
 
 
 @dataclass
@@ -82,8 +84,13 @@ def run_trials(
     *,
     timed_images: int = 0,
     encodings: Encodings | None = None,
+    on_image: OnImage | None = None,
 ) -> None:
-    """Fill in the trials from the graph's value `output`. Every process ends with all results."""
+    """Fill in the trials from the graph's value `output`. Every process ends with all results.
+
+    Args:
+        on_image: gets each image's dict, and its plain activations in the first trial's model.
+    """
     data = scoring.data
     if not data.labelled:
         raise InputError(f"The data set '{data.name}' has no labels to score this model against.")
@@ -92,7 +99,8 @@ def run_trials(
         data.check(trial.conditioned)
         by_model[trial.conditioned.model].append(trial)
     for sharing in by_model.values():
-        _run_one_model(sharing, scoring, output, timed_images, encodings or Encodings())
+        also = on_image if sharing[0] is trials[0] else None
+        _run_one_model(sharing, scoring, output, timed_images, encodings or Encodings(), also)
     for trial in trials:
         if trial.doubts is not None:
             trial.doubts = dict(ChainMap(*comm.all_gather(trial.doubts)))
@@ -102,7 +110,12 @@ def run_trials(
 
 
 def _run_one_model(
-    trials: list[Trial], scoring: Scoring, output: str, timed_images: int, encodings: Encodings
+    trials: list[Trial],
+    scoring: Scoring,
+    output: str,
+    timed_images: int,
+    encodings: Encodings,
+    on_image: OnImage | None,
 ) -> None:
     data = scoring.data
     labelled = {record["image_id"] for record in data.labelled}
@@ -129,6 +142,8 @@ def _run_one_model(
                     trial.doubts[inputs["image_id"]] = _doubt(trial, shared, evidence)
                 if len(trial.seconds) < timed_images and not trial.study:
                     trial.seconds.append(_time(trial.conditioned, {**inputs, "evidence": evidence}))
+            if on_image:
+                on_image(inputs, shared)
 
 
 def _doubt(trial: Trial, plain: Activations, evidence: Evidence) -> float:

@@ -15,6 +15,7 @@ from ..evaluation.resampling import draw_counts, with_interval
 from ..evaluation.single_tags import SingleTags
 from ..evaluation.trials import Trial, run_trials
 from .review_queue import queue_figures
+from .simulated_user import SimulatedUser
 
 COMPARISON_VERSION = 1
 BASELINES = ("none", "prune")
@@ -31,6 +32,7 @@ def compare(
     timed_images: int = 15,
     single_tags: SingleTags | None = None,
     queue: Mapping[str, tuple[Trial, Trial]] | None = None,
+    user: SimulatedUser | None = None,
 ) -> dict[str, Any]:
     """Run and score `trials`. The first is plain inference.
 
@@ -41,7 +43,13 @@ def compare(
     """
     data = scoring.data
     unscored = single_tags.trials if single_tags else []
-    run_trials([*trials, *unscored], scoring, scoring.measures[0].output, timed_images=timed_images)
+    run_trials(
+        [*trials, *unscored],
+        scoring,
+        scoring.measures[0].output,
+        timed_images=timed_images,
+        on_image=user,
+    )
     counts = draw_counts(len(data.labelled), resamples)
 
     rows, plain = [], trials[0]
@@ -107,6 +115,7 @@ def compare(
         "rows": rows,
         "single_tags": single_tags.figures() if single_tags else None,
         "review_queue": queue_scores,
+        "simulated_user": user.figures(counts) if user else None,
     }
 
 

@@ -23,6 +23,22 @@ def plot_gains(comparison: dict[str, Any]) -> bytes:
     return _png(figure)
 
 
+def plot_actions(comparison: dict[str, Any]) -> bytes | None:
+    """The errors that are left after each of the simulated user's actions, if there was one."""
+    if not (user := comparison["simulated_user"]):
+        return None
+    axes = (figure := _figure(5.5, 3.6)).subplots()
+    axes.set_title(comparison["data"].partition(", with ")[0], fontsize="medium", parse_math=False)
+    for tool, samples in user["errors"].items():
+        errors = [value for value, *_ in samples]
+        axes.plot(errors, "o-", label=tool)
+    axes.axhline(errors[0], color="grey", linestyle=":", label="plain inference")
+    axes.set(xlabel="actions an image", ylabel="wrong and missed masks an image")
+    axes.locator_params(axis="x", integer=True)
+    axes.legend(fontsize="small")
+    return _png(figure)
+
+
 def _figure(width: float, height: float) -> Any:
     # Importing it reads its font cache.
     from matplotlib.figure import Figure

@@ -15,7 +15,7 @@ from ..evaluation.metrics.instance_scores import CALIBRATED_FROM, PRECISION_RECA
 from ..evaluation.single_tags import SURE_SCORE
 from ..outputs.pages import render
 from .compare import BASELINES
-from .plots import plot_gains, plot_sweeps
+from .plots import plot_actions, plot_gains, plot_sweeps
 
 Row = dict[str, Any]
 # A line of a table, by header.
@@ -29,12 +29,19 @@ _SINGLE_TAGS = {
 
 
 def save_comparison(comparison: dict[str, Any], stem: Path) -> None:
-    """Write `stem` with .json, .md and .html, and with _sweeps.png if there are sweeps."""
+    """Write `stem` with .json, .md and .html, and with _sweeps.png and _actions.png if it can."""
     write_json(Path(f"{stem}.json"), comparison)
     Path(f"{stem}.md").write_text(format_comparison(comparison), encoding="utf-8")
-    if sweeps := plot_sweeps(comparison):
-        Path(f"{stem}_sweeps.png").write_bytes(sweeps)
-    Path(f"{stem}.html").write_bytes(comparison_page(comparison, sweeps))
+    sweeps, actions = plot_sweeps(comparison), plot_actions(comparison)
+    for name, png in (("sweeps", sweeps), ("actions", actions)):
+        if png:
+            Path(f"{stem}_{name}.png").write_bytes(png)
+    plots = {
+        "Gains, with 95% intervals": plot_gains(comparison),
+        "Sweeps": sweeps,
+        "Errors against actions": actions,
+    }
+    Path(f"{stem}.html").write_bytes(_page(comparison, plots))
 
 
 def format_comparison(comparison: dict[str, Any]) -> str:
@@ -46,13 +53,7 @@ def format_comparison(comparison: dict[str, Any]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def comparison_page(comparison: dict[str, Any], sweeps: bytes | None) -> bytes:
-    """The same tables as an HTML page, with plots.
-
-    Args:
-        sweeps: what `plot_sweeps` gave.
-    """
-    plots = {"Gains, with 95% intervals": plot_gains(comparison), "Sweeps": sweeps}
+def _page(comparison: dict[str, Any], plots: dict[str, bytes | None]) -> bytes:
     return render(
         "experiments/comparison.html",
         description=_description(comparison),
@@ -81,6 +82,11 @@ def _tables(comparison: dict[str, Any]) -> dict[str, list[Line]]:
         {"figure": name, "value": "{:.3f} [{:.3f}, {:.3f}]".format(*values)}
         for name, values in (comparison["review_queue"] or {}).items()
     ]
+    if user := comparison["simulated_user"]:
+        tables[f"A simulated user, and {user['missed']} missed objects"] = [
+            {"figure": name, **{k: "{:.2f} [{:.2f}, {:.2f}]".format(*v) for k, v in row.items()}}
+            for name, row in user["table"].items()
+        ]
     return {title: lines for title, lines in tables.items() if lines}
 
 
@@ -96,6 +102,11 @@ def _notes(comparison: dict[str, Any]) -> str:
             f"details, from {PRECISION_RECALL_SCORE}). Overcounted is how often an image has more "
             "such detections of a class than both the truth and plain inference. AP50 is AP at "
             f"IoU 0.5. ECE is the expected calibration error of scores over {CALIBRATED_FROM}."
+        )
+    if comparison["simulated_user"]:
+        notes.append(
+            "The simulated user starts from plain inference. Its baseline is the refiner on the "
+            "clicks alone, and deletion of one label."
         )
     if timed := comparison["timed_images"]:
         notes.append(f"Times are medians over up to {timed} images on {comparison['device']}.")

@@ -20,6 +20,7 @@ from ..loading import load_config, load_model
 from ..loading.config_files import with_conditioning_settings
 from ..modeling import EvidenceModel
 from .compare import BASELINES, UNREFINED
+from .simulated_user import SimulatedUser
 
 # A row's name, and the config and model behind it.
 Baseline = tuple[str, CfgNode, EvidenceModel]
@@ -44,6 +45,7 @@ class Study:
         self.trials = [self._trial(n, {"EVIDENCE.METHOD": stand_ins.get(n, n)}) for n in names]
         self.single_tags: SingleTags | None = None
         self.queue: dict[str, tuple[Trial, Trial]] | None = None
+        self.user: SimulatedUser | None = None
         self._methods = list(self.trials)
 
     def add_variant(self, name: str, settings: Mapping[str, Any]) -> None:
@@ -106,6 +108,11 @@ class Study:
         """Count what one true or false tag does to the subject's detections."""
         subject = self._trial("", {})
         self.single_tags = SingleTags(subject.cfg, subject.conditioned, self._data)
+
+    def add_simulated_user(self, actions: int) -> None:
+        """Correct each image's plain prediction with so many clicks and deletions."""
+        conditioned = ConditionedModel(self._cfg, self._model, "objects")
+        self.user = SimulatedUser(conditioned, self._data, actions)
 
     def add_sweep(self, key: str, values: Sequence[float], fixed: Mapping[str, Any]) -> None:
         """A row for each value of one setting, with the `fixed` ones changed too."""
