@@ -23,7 +23,8 @@ def build_parser(version: str) -> Parser:
     )
     parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(dest="command", required=True)
-    for add in (_predict, _energy, _train, _graph, _compare, _contrast, _tune, _export, _benchmark):
+    for_research = _train, _graph, _compare, _contrast, _tune, _export, _benchmark
+    for add in (_predict, _review, _energy, *for_research):
         text = add.__doc__ or ""
         add(commands.add_parser(add.__name__[1:], help=text.replace("%", "%%"), description=text))
     return parser
@@ -64,6 +65,7 @@ def _predict(parser: Parser) -> None:
     for flag, text in (
         ("--polygons", "write masks as polygons, and not as RLE"),
         ("--yolo", "also write a YOLO data set"),
+        ("--accepted-only", "export just the images that a person has accepted"),
         ("--no-pictures", "draw no before and after"),
     ):
         group.add_argument(flag, action="store_true", help=text)
@@ -88,6 +90,15 @@ def _score(text: str) -> float:
     if not 0 <= float(text) <= 1:
         raise argparse.ArgumentTypeError(f"'{text}' is not from 0 to 1")
     return float(text)
+
+
+def _review(parser: Parser) -> None:
+    """Check and correct labels in the browser. The folder's own model takes the clicks."""
+    parser.add_argument("labels", type=Path, metavar="LABELS", help="the --output of predict")
+    parser.add_argument("--port", type=int, default=0, metavar="N", help="default: a free one")
+    parser.add_argument("--no-browser", action="store_true", help="only print the address")
+    parser.add_argument("--photos", type=Path, metavar="DIR", help="where the photos have moved to")
+    add_config_arguments(parser, default_model="", bare_opts=False)
 
 
 def _energy(parser: Parser) -> None:
@@ -178,6 +189,13 @@ def _compare(parser: Parser) -> None:
     )
     group.add_argument(
         "--single-tags", action="store_true", help="count what one true or false tag does to boxes"
+    )
+    group.add_argument(
+        "--actions",
+        type=int,
+        default=0,
+        metavar="N",
+        help="simulate a person who corrects each image with so many clicks and deletions",
     )
 
 

@@ -6,9 +6,10 @@ PEERS ?= openvino,onnxruntime,torch.compile
 INFERENCE = $(BENCHMARK) inference --images 9 --only stock,none,$(PEERS)
 
 .PHONY: speed speed-full-size speed-mrcnn speed-deeplab speed-ready speed-dense-nyu speed-masks \
-	speed-steps speed-training speed-folder speed-scaling precision
+	speed-steps speed-training speed-folder speed-scaling speed-review precision
 
-speed: speed-full-size speed-ready speed-masks speed-steps speed-training speed-folder speed-scaling
+speed: speed-full-size speed-ready speed-masks speed-steps speed-training speed-folder speed-scaling \
+	speed-review
 
 speed-full-size: speed-mrcnn speed-deeplab
 
@@ -47,6 +48,10 @@ speed-folder: env
 
 speed-scaling: env
 	$(BENCHMARK) scaling --model detr-coco --masks model --images 50,1000 $(OPTS)
+
+speed-review: env
+	$(BIN)/python experiments/review_speed.py --listed 10000
+	$(BIN)/python experiments/review_speed.py --enlarge 6
 
 precision: $(READY_WITH_TAGS:%=precision-%) precision-dense-nyu
 

@@ -24,13 +24,7 @@ from ..loading import load_config
 
 def config_from(args: argparse.Namespace) -> CfgNode:
     """The config that a command's arguments give, with its data sets registered."""
-    # By Detectron2's convention, a project's keys come from a function called add_<name>_config.
-    add_keys = [
-        function
-        for module in map(_import, args.imports)
-        for name, function in vars(module).items()
-        if fnmatchcase(name, "add_*_config") and function is not add_evidence_config
-    ]
+    add_keys = imported_config_keys(args)
     method = ["EVIDENCE.METHOD", args.method] if args.method else []
     masks = ["EVIDENCE.MASKS", args.masks] if args.masks else []
     model = None if args.config_file else args.model or args.default_model
@@ -38,6 +32,16 @@ def config_from(args: argparse.Namespace) -> CfgNode:
     cfg = load_config(args.config_file, opts, model=model, add_keys=add_keys)
     register_config_datasets(cfg)
     return cfg
+
+
+def imported_config_keys(args: argparse.Namespace) -> list[Callable[[CfgNode], None]]:
+    """Import each `--import`. Returns their add_<name>_config functions, as Detectron2 has them."""
+    return [
+        function
+        for module in map(_import, args.imports)
+        for name, function in vars(module).items()
+        if fnmatchcase(name, "add_*_config") and function is not add_evidence_config
+    ]
 
 
 def _import(name: str) -> ModuleType:

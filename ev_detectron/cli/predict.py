@@ -22,6 +22,7 @@ _STATUS_TEXT = {
     "no_evidence": "without evidence",
     "unused": "with evidence that the method cannot use",
     "fallback": "plain, as the steps diverged",
+    "accepted": "accepted by a person",
 }
 
 
@@ -55,6 +56,7 @@ def _predict(cfg: CfgNode, args: argparse.Namespace) -> str | None:
         drop_missing=args.drop_missing,
     )
     options = {"min_score": args.min_score, "polygons": args.polygons, "yolo": args.yolo}
+    options["accepted_only"] = args.accepted_only
     if not args.export_only:
         project.check_export(**options)
     export = partial(project.export, **options)

@@ -18,7 +18,9 @@ from .common import config_from
 # The flag for each Python name that the library's messages put in backticks.
 _FLAGS = {
     **{name: f"--{name}" for name in ("output", "evidence", "exhaustive", "polygons", "yolo")},
+    "model": "--config-file or --model",
     "min_score": "--min-score",
+    "accepted_only": "--accepted-only",
     "overwrite=True": "--overwrite",
     "drop_missing=True": "--drop-missing",
     "export()": "--export-only",
@@ -43,7 +45,7 @@ def run_in_processes(
     except InputError as error:
         errors.append(str(error))
     if any(errors):
-        raise InputError(_with_flags(" ".join(filter(None, errors))))
+        raise InputError(with_flags(" ".join(filter(None, errors))))
 
 
 def label_and_export(
@@ -70,7 +72,7 @@ def label_and_export(
     if not (failed := {*plan.failed, *exported.failed}):
         return None
     total = len({*exported.images, *(image.name for image in project.images)})
-    summary = f"{len(failed)} of {total} images could not be read or ran out of memory."
+    summary = f"{len(failed)} of {total} images could not be labelled."
     kept = len(failed.intersection(exported.images))
     return f"{summary} {kept} of them keep their stored results." if kept else summary
 
@@ -97,7 +99,7 @@ def _label(project: Project, overwrite: bool) -> Plan:
 
 def _print_notes(notes: Iterable[str]) -> None:
     if comm.is_main_process():
-        sys.stderr.writelines(f"{_with_flags(note)}\n" for note in notes)
+        sys.stderr.writelines(f"{with_flags(note)}\n" for note in notes)
 
 
 def _print_errors(messages: Iterable[str]) -> None:
@@ -105,5 +107,6 @@ def _print_errors(messages: Iterable[str]) -> None:
         tqdm.write(f"error: {message}", file=sys.stderr)
 
 
-def _with_flags(message: str) -> str:
+def with_flags(message: str) -> str:
+    """A message of the library's, with a flag in place of each option's Python name."""
     return re.sub(r"`([^`\s]+)`", lambda match: _FLAGS.get(match[1], match[0]), message)

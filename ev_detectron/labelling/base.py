@@ -17,8 +17,8 @@ from ..errors import InputError, suggestion
 from ..inference import EvidencePredictor
 from ..loading.config_files import overridden
 from ..runtime import Activations
-from .collection import Job
 from .image_files import find_images
+from .job import Job
 from .photos import Photo, process_photos
 from .plan import Plan, Planner
 from .setups import Setup
@@ -67,13 +67,6 @@ class Project:
         # File names are chosen among all of these, so that no image takes an earlier one's files.
         self._all_names = list(dict.fromkeys([*earlier, *(image.name for image in self.images)]))
 
-    def _load_predictor(self, cfg: CfgNode) -> EvidencePredictor:
-        """For a few photos it stays in PyTorch, as they would be done before OpenVINO was ready."""
-        cfg = with_evidence_keys(cfg)
-        if len(self._all_names) < _LEAST_FOR_CONVERSION and cfg.EVIDENCE.RUNTIME == "auto":
-            cfg = overridden(cfg, {"EVIDENCE.RUNTIME": "pytorch"})
-        return EvidencePredictor(cfg)
-
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other runs out of the output folder across several calls. Each call locks it too."""
@@ -108,6 +101,7 @@ class Project:
         """
         with self.locked():
             plan = self._on_main(lambda: self._planner(images, overwrite).prepare_store())
+            self._refresh(may_write=comm.is_main_process())
             self._require_same_run()
             self._results = self._store.holding(self._setup.digest) if plan.holds else self._store
             on_plan(plan)
@@ -141,6 +135,9 @@ class Project:
         """The files that an image gets in the output folder."""
         raise NotImplementedError
 
+    def _refresh(self, *, may_write: bool = False) -> None:
+        """Bring `_jobs` in step with what a person has put into the output folder since."""
+
     def _released_setup(self, record: Record) -> Setup | None:
         """The setup of a folder that release 0.1.0 wrote, given one of its records."""
         return None
@@ -162,6 +159,7 @@ class Project:
         return self._jobs[name]
 
     def _planner(self, images: Names, overwrite: bool) -> Planner:
+        self._refresh()
         jobs = self._jobs if images is None else {n: self._job(n) for n in as_list(images)}
         earlier = self._store.images(None if images is None else jobs)
         planner = Planner(self._store, jobs, earlier, self._PICTURES, pictures=self._pictures)
@@ -192,11 +190,6 @@ class Project:
         paths = {name: {"path": str(path)} for path, name in self.images}
         return {n: records[n] | paths.get(n, {}) for n in order if n in listed}, dropped
 
-    def _commit_summary(self, files: list[str], content: dict[str, Any], **options: Any) -> None:
-        """Replace the final files, and with them any results that were held. See `Store.commit`."""
-        self._results.commit(SUMMARY, files, content, **options)
-        self._results = self._store
-
     def _on_main(self, call: Callable[[], T]) -> T:
         """Make `call` in the main process. All get its result, or raise its `InputError`."""
         try:
@@ -221,6 +214,14 @@ class Project:
                 "All processes need the same model, settings, kind of hardware, images and "
                 "evidence, and an `output` that they all see."
             )
+
+
+def load_predictor(cfg: CfgNode, images: int) -> EvidencePredictor:
+    """For a few images it stays in PyTorch, as they would be done before OpenVINO was ready."""
+    cfg = with_evidence_keys(cfg)
+    if images < _LEAST_FOR_CONVERSION and cfg.EVIDENCE.RUNTIME == "auto":
+        cfg = overridden(cfg, {"EVIDENCE.RUNTIME": "pytorch"})
+    return EvidencePredictor(cfg)
 
 
 def as_list(given: Any) -> list[Any]:

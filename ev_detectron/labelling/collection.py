@@ -1,74 +1,20 @@
 """A run's images with their evidence, checked against the model's classes."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from ..conditioning import ConditionedModel
 from ..errors import InputError
 from ..evidence import ClassNames, Evidence, WordFilter, gather_evidence
+from ..evidence.evidence import OBJECT_FIELDS
 from ..evidence.readers.beside_images import text_files
 from ..evidence.readers.sources import hub_files
 from ..evidence.text.mentions import find_mentions
 from .image_files import ImageFile
-from .store import digest
+from .job import Job, naming
 
-SET_EVIDENCE = "set_evidence()"
-_EXAMPLES = 3
+MOST_LISTED, _EXAMPLES = 500, 3
 _TAG_FIELDS = {"tags", "counts", "evidence"}
-
-
-@dataclass
-class Job:
-    """One image and its evidence.
-
-    Attributes:
-        skipped: the words that were left out of the evidence, as they name no single class.
-        options: those that the evidence came by, so that a later run notices a forgotten one.
-        reading: a digest of what the model takes the evidence to say. See `read_by`.
-    """
-
-    image: ImageFile
-    evidence: Evidence = field(default_factory=Evidence)
-    skipped: Sequence[str] = ()
-    options: Sequence[str] = ()
-    reading: str = ""
-
-    def read_by(self, model: ConditionedModel) -> "Job":
-        """This job with its `reading`. Raises `InputError` if the model refuses the evidence."""
-        with _naming(self.image):
-            model.check(resolved := model.resolve(self.evidence))
-        return replace(self, reading=digest([resolved.claims, resolved.readings]))
-
-    def fields(self, photo_hash: str) -> dict[str, Any]:
-        """What the first line of the image's record says of it."""
-        return {
-            "path": str(self.image.path),
-            "photo": photo_hash,
-            "evidence": self.evidence.to_dict(),
-            "evidence_options": self.options,
-            "skipped": self.skipped,
-            "reading": self.reading,
-        }
-
-    @property
-    def lines(self) -> list[str]:
-        """The evidence in words: each caption, and then all the rest."""
-        evidence = self.evidence
-        rest = [*evidence.tags, *(f"no {name}" for name in evidence.absent_tags)]
-        rest += [f"{count} {name}" for name, count in evidence.counts.items()]
-        if evidence.tags_exhaustive:
-            rest.append("nothing else")
-        rest += [f"{key}: {value}" for key, value in evidence.extra.items()]
-        captions = [f'"{caption}"' for caption in evidence.captions]
-        return [*captions, ", ".join(rest)] if rest else captions
-
-    @property
-    def description(self) -> dict[str, Sequence[str]]:
-        """What the image's card in the report says of its evidence."""
-        return {"evidence": self.lines, "skipped": self.skipped}
 
 
 class Collection:
@@ -108,7 +54,7 @@ class Collection:
         self._says_nothing = not any(gathered.evidence.values())
         # A column that is there, but blank, is no sign of a wrong file.
         others = gathered.ignored_columns
-        wrong_columns = others or not gathered.fields & {"captions", *_TAG_FIELDS}
+        wrong_columns = others or not gathered.fields & {"captions", *OBJECT_FIELDS, *_TAG_FIELDS}
         if sources and self._says_nothing and wrong_columns:
             ignored = f" Its other columns are {others}." if others else ""
             raise InputError(
@@ -130,6 +76,22 @@ class Collection:
         """The rows that name no image, each with its place in its file."""
         return [f"{row.file_name} ({row.place})" for row in self.gathered.unmatched]
 
+    @property
+    def unused(self) -> dict[str, tuple[int, list[str]]]:
+        """By title, how much of the files was not used, and the first of it. Call `jobs` first."""
+        skipped = [
+            f"{word}: {images} image(s)" + (f", perhaps {nearest}" if nearest else "")
+            for word, images, nearest in self.words.most_skipped(MOST_LISTED)
+        ]
+        rows = {
+            "Rows that name no image": self.unmatched_rows,
+            "Images without a row": self.without_row,
+        }
+        return {
+            "Words that name no single class": (len(self.words.skipped), skipped),
+            **{title: (len(lines), lines[:MOST_LISTED]) for title, lines in rows.items()},
+        }
+
     def jobs(self, classes: ClassNames, *, reads_any_caption: bool) -> list[Job]:
         """Each image's evidence, without the files' words that name no class.
 
@@ -146,7 +108,7 @@ class Collection:
                 or bool(replace(known, captions=[]))
                 or any(reads_any_caption or find_mentions(text, classes) for text in known.captions)
             )
-            with _naming(image):
+            with naming(image):
                 evidence = known.merge(self._for_all)
             complete = not skipped and index not in self.gathered.partial
             if self._exhaustive and complete and evidence.has_present_tags:
@@ -181,12 +143,3 @@ class Collection:
         return (
             notes + self.gathered.notes() + ([self.words.summary()] if self.words.skipped else [])
         )
-
-
-@contextmanager
-def _naming(image: ImageFile) -> Iterator[None]:
-    """Start the message of any `InputError` with the image's name."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{image.name}: {error}") from None

@@ -16,9 +16,9 @@ from ..errors import InputError
 from ..modeling.layers.unet import resized
 from ..outputs.pictures import draw_panels
 from ..runtime import Activations
-from .base import Project
-from .collection import Job
+from .base import Project, load_predictor
 from .exports.exporter import Export
+from .job import Job
 from .map_folder import is_own_map, map_files, save_map
 from .photos import Photo
 from .store import SETUP, SUMMARY, Store, file_digest
@@ -40,7 +40,7 @@ class EnergyProject(Project):
         # Release 0.1.0 kept no list of its heat maps.
         store = Store(output, "energy", is_ours=is_own_map)
         super().__init__(inputs, store, pictures=pictures, drop_missing=drop_missing)
-        self.predictor = self._load_predictor(cfg)
+        self.predictor = load_predictor(cfg, len(self._all_names))
         self.calibration = self.predictor.calibration
         self._jobs = {image.name: Job(image) for image in self.images}
         self._heat_maps = map_files(self._PICTURES, self._all_names)
@@ -70,7 +70,8 @@ class EnergyProject(Project):
             draft = self._store.scratch_file(SUMMARY, TABLE)
             with draft.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file:
                 csv.writer(file).writerows([_HEADER, *rows])
-            self._commit_summary([TABLE], {"images": ranked}, drops=dropped)
+            self._results.commit(SUMMARY, [TABLE], {"images": ranked}, drops=dropped)
+            self._results = self._store
         return Export(ranked)
 
     def check_export(self) -> None:

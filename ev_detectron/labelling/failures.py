@@ -17,6 +17,10 @@ _OUT_OF_MEMORY = (
 )
 
 
+class WrongPhoto(InputError):
+    """An image does not fit its clicks or its correction."""
+
+
 def is_out_of_memory(error: BaseException | None) -> bool:
     """Whether `error` says that the host or the GPU has run out of memory."""
     if isinstance(error, InputError):

@@ -14,7 +14,8 @@ from ..data.files.images import image_size, open_image
 from ..inference import EvidencePredictor
 from ..outputs.pictures import panel_photo
 from ..runtime import Activations
-from .failures import failure_of, is_out_of_memory
+from .corrections.correction import photo_facts
+from .failures import WrongPhoto, failure_of, is_out_of_memory
 from .image_files import ImageFile
 from .sources import photo_digest
 
@@ -31,6 +32,7 @@ class Photo(NamedTuple):
         height, width: those of the upright image, in pixels.
         preview: a small (h, w, 3) RGB copy to draw on, which is empty unless it was asked for.
         inputs: the dict that the model takes.
+        facts: see `photo_facts`.
     """
 
     file: ImageFile
@@ -39,6 +41,16 @@ class Photo(NamedTuple):
     width: int
     preview: np.ndarray
     inputs: dict[str, Any]
+    facts: dict[str, Any]
+
+    @classmethod
+    def read(cls, predictor: EvidencePredictor, file: ImageFile, *, preview: bool) -> "Photo":
+        """Raises `InputError` if the file cannot be read."""
+        # Hash before reading, so that a file that changes meanwhile is done again by the next run.
+        digest, image = photo_digest(file.path), open_image(file.path)
+        small = panel_photo(image) if preview else np.empty(0)
+        inputs = predictor.mapper.from_pillow(image)
+        return cls(file, digest, image.height, image.width, small, inputs, photo_facts(image))
 
 
 def process_photos(
@@ -53,7 +65,8 @@ def process_photos(
 
     Args:
         process: is called again for a photo if a batch runs out of memory.
-        on_error: gets the name of a file that is unreadable or runs out of memory, and a message.
+        on_error: gets the name of a file that is unreadable, is the `WrongPhoto` or runs out of
+            memory, and a message.
     """
     conditioned = predictor.conditioned
 
@@ -69,7 +82,10 @@ def process_photos(
         """Take photos off `batch` as they are done. Returns False if memory ran out."""
         try:
             for _, encoded in conditioned.encode_all([photo.inputs for photo in batch]):
-                process(batch[0], encoded)
+                try:
+                    process(batch[0], encoded)
+                except WrongPhoto as error:
+                    on_error(batch[0].file.name, str(error))
                 batch.popleft()
         except Exception as error:
             if not is_out_of_memory(error):
@@ -93,21 +109,14 @@ def _read(
     An exception would keep the photo's pixels alive in its traceback.
     """
     try:
-        # Hash before reading, so that a file that changes meanwhile is done again by the next run.
-        digest = photo_digest(file.path)
-        if ahead and _is_large(file):
-            return None
-        image = open_image(file.path)
-        small = panel_photo(image) if preview else np.empty(0)
-        inputs = predictor.mapper.from_pillow(image)
+        return None if ahead and _is_large(file) else Photo.read(predictor, file, preview=preview)
     except Exception as error:
         return failure_of(file.path, error)
-    return Photo(file, digest, image.height, image.width, small, inputs)
 
 
 def _is_large(file: ImageFile) -> bool:
     try:
-        return math.prod(image_size(str(file.path))) > _MOST_PIXELS_AHEAD
+        return file.path.is_file() and math.prod(image_size(str(file.path))) > _MOST_PIXELS_AHEAD
     except Exception:  # A damaged header can fail in any way. `open_image` words the error.
         return False
 

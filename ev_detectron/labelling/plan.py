@@ -10,8 +10,9 @@ from detectron2.utils import comm
 
 from ..data.files.images import open_image
 from ..errors import InputError
-from .collection import SET_EVIDENCE, Job
+from .corrections.file import CORRECTIONS
 from .failures import failure_of
+from .job import SET_EVIDENCE, Job
 from .migration.records import cards_of, is_result_of
 from .setups import Setup
 from .sources import (
@@ -102,7 +103,7 @@ class Planner:
                 f"another `output`, replace them with `overwrite=True`, or {_EXPORT_AS_IS}."
             )
         else:
-            self._setup = replace(stored, aliases=setup.aliases)
+            self._setup = replace(stored, aliases=setup.aliases, source=setup.source)
         if missing and not drop_missing:
             plan.notes.append(
                 f"{len(missing)} earlier image(s) are not among the inputs, such as {missing[0]}. "
@@ -113,6 +114,7 @@ class Planner:
         if not overwrite:
             require_same_photos(folder, self._images, records, digests)
             self._require_evidence()
+            self._require_corrections()
         may_predict = same_setup or overwrite
         for name, photo_hash in digests.items():
             self._compare(records[name], photo_hash, by_reading=may_predict)
@@ -152,11 +154,12 @@ class Planner:
         fields = job.fields(photo_hash)
         if not by_reading:
             fields["reading"] = record.get("reading")
-        changed = {key for key in fields if digest(fields[key]) != digest(record.get(key))}
+        keys = {*fields, "correction"}
+        changed = {key for key in keys if digest(fields.get(key)) != digest(record.get(key))}
         if changed:
             self._outdated_fields[name] = fields
-        if record["format_version"] > 1:
-            same = not changed & {"photo", "evidence", "reading"}
+        if record["format_version"] > 1 or job.correction:
+            same = not changed & {"photo", "evidence", "reading", "correction", "new_classes"}
         else:
             try:
                 content, card = self._store.content(name), self._released_cards.get(name, {})
@@ -209,9 +212,19 @@ class Planner:
                 "`overwrite=True`."
             )
 
+    def _require_corrections(self) -> None:
+        path = self._store.folder / CORRECTIONS
+        if any("correction" in record for record in self._earlier.values()) and not path.exists():
+            raise InputError(
+                f"{path} is gone, and some results rest on it. Put it back, {_EXPORT_AS_IS}, or "
+                "predict without the corrections with `overwrite=True`."
+            )
+
     def _require_finished(self, setup: Setup) -> None:
         """Refuse to predict beside another setup's results. An unreadable image is only named."""
-        for name in self.plan.pending:
+        # An accepted image has the same labels with any setup.
+        accepted = [name for name in self.plan.pending if self._jobs[name].correction.accepted]
+        for name in sorted(set(self.plan.pending) - set(accepted)):
             path = self._jobs[name].image.path
             try:
                 photo_digest(path)
@@ -225,7 +238,7 @@ class Planner:
                 f"{self._store.folder}. Choose another `output`, predict all again with "
                 f"`overwrite=True`, or {_EXPORT_AS_IS}."
             )
-        self.plan.pending = []
+        self.plan.pending = accepted
 
 
 def _statements(evidence: Mapping[str, Any]) -> set[tuple[str, str]]:

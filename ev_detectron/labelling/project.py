@@ -1,7 +1,8 @@
 """Labelling a collection of images from Python."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,15 @@ from ..inference import EvidencePredictor
 from ..loading import load_config
 from ..loading.models import classes_before_loading
 from ..runtime import Activations
-from .base import PathLike, Project, as_list
-from .collection import SET_EVIDENCE, Collection, Job
-from .exports.exporter import PAGES, Export, Exporter, ExportOptions, exported_annotations
-from .exports.pictures import presenter_at, redraw, review_at, shows_other_labels
+from .base import PathLike, Project, as_list, load_predictor
+from .collection import Collection
+from .corrections.file import CorrectionFile
+from .exports.exporter import NONE_ACCEPTED, Export, Exporter, ExportOptions, exported_annotations
+from .exports.pictures import presenter_at, review_at
+from .exports.summary import PAGES, write_summary
+from .job import SET_EVIDENCE, Job, correction_digest
 from .labeller import PICTURES, Labeller
-from .migration.records import cards_of, released_setup
+from .migration.records import released_setup
 from .photos import Photo
 from .setups import Setup
 from .store import SUMMARY, Record, Store
@@ -89,13 +93,13 @@ class LabellingProject(Project):
             # Refuse a wrong evidence file before the slow load.
             if sources and "EVIDENCE" in model and (classes := classes_before_loading(model)):
                 collection.jobs(classes, reads_any_caption=_reads_any_caption(model))
-            model = self._load_predictor(model)
+            model = load_predictor(model, len(self._all_names))
         if not isinstance(model, EvidencePredictor):
             raise InputError("`model` must be a name, a config or an EvidencePredictor.")
         self.predictor = model
         jobs = collection.jobs(model.model.classes, reads_any_caption=_reads_any_caption(model.cfg))
         self._jobs = {job.image.name: job.read_by(model.conditioned) for job in jobs}
-        self.notes += collection.notes(paths)
+        self.notes += collection.notes(paths) + self._read_corrections()
 
     def set_evidence(self, image: str, evidence: Evidence | Mapping[str, Any] | None) -> None:
         """Replace all of one image's evidence, for the next `label`. An unknown tag is an error."""
@@ -104,11 +108,16 @@ class LabellingProject(Project):
             json.dumps(evidence.to_dict())
         except TypeError as error:
             raise InputError(f"{image}: 'extra' is stored as JSON. {error}.") from None
-        replaced = Job(job.image, evidence, options=[SET_EVIDENCE])
+        replaced = replace(job, evidence=evidence, skipped=(), options=[SET_EVIDENCE])
         self._jobs[image] = replaced.read_by(self.predictor.conditioned)
 
     def export(
-        self, *, min_score: float | None = None, polygons: bool = False, yolo: bool = False
+        self,
+        *,
+        min_score: float | None = None,
+        polygons: bool = False,
+        yolo: bool = False,
+        accepted_only: bool = False,
     ) -> Export:
         """Replace `predictions.json`, `report.html` and `yolo/` together, from the stored results.
 
@@ -119,14 +128,24 @@ class LabellingProject(Project):
                 too. Without it, those two show the objects from 0.7 up.
             polygons: write masks as polygons, and not as RLE.
             yolo: add a YOLO data set. One that is there already is always kept in step.
+            accepted_only: export just the images that a person has accepted. The report has all.
         """
-        return self._on_main_locked(lambda: self._export(ExportOptions(min_score, polygons, yolo)))
+        options = ExportOptions(min_score, polygons, yolo, accepted_only)
+        return self._on_main_locked(lambda: self._export(options))
 
     def check_export(
-        self, *, min_score: float | None = None, polygons: bool = False, yolo: bool = False
+        self,
+        *,
+        min_score: float | None = None,
+        polygons: bool = False,
+        yolo: bool = False,
+        accepted_only: bool = False,
     ) -> None:
         """Raise now the `InputError` that `export` would raise after a long `label`."""
-        (options := ExportOptions(min_score, polygons, yolo)).check(self._setup)
+        (options := ExportOptions(min_score, polygons, yolo, accepted_only)).check(self._setup)
+        self._refresh()
+        if accepted_only and not any(c.accepted for c in self._corrections.by_name.values()):
+            raise InputError(NONE_ACCEPTED)
 
         def check_files() -> None:
             files = Exporter(self._store, self._setup, self._all_names, options).files
@@ -147,6 +166,7 @@ class LabellingProject(Project):
         if not (result := self._results.content(image)) or "annotations" not in result:
             raise InputError(f"{self.output} holds no result for '{self._job(image).image.name}'.")
         setup = self._stored_setup(self._results) or self._setup
+        setup = setup.with_classes_of(self._results.images([image]).values())
         result["review"] = review_at(presenter_at(setup, result, min_score), result)
         result["annotations"] = exported_annotations(result["annotations"], options)
         for annotation in result["annotations"]:
@@ -154,6 +174,7 @@ class LabellingProject(Project):
         return result
 
     def _export(self, options: ExportOptions) -> Export:
+        self._refresh()
         records, dropped = self._final_records()
         if not records:
             return Export([])
@@ -163,55 +184,43 @@ class LabellingProject(Project):
                 f"{self.output} does not name its classes. Give the model, method and settings "
                 "that made it."
             )
-        exporter = Exporter(self._store, setup, list(records), options)
-        export = exporter.draft(records, map(self._results.content, records))
-        outdated: dict[str, str] = {}
-        for file, render in PAGES.items():
-            reviews = self._reviews(records, setup, options.min_score, outdated)
-            failed = export.failed | self._failed
-            page = render(reviews, self._collection, failed, setup.method, options.min_score)
-            self._store.scratch_file(SUMMARY, file).write_bytes(page)
-        files = [*PAGES, *exporter.drafted]
-        self._commit_summary(files, exporter.summary, kept=exporter.kept, drops=dropped)
-        if outdated:
-            name, reason = next(iter(outdated.items()))
+        lists: dict[str, Any] = {"unused": self._collection.unused, "failed": self._failed}
+        export = write_summary(
+            self._store, self._results, setup, records, options, drops=dropped, **lists
+        )
+        self._results = self._store
+        corrections = self._corrections
+        if waiting := [
+            name
+            for name, record in records.items()
+            if record.get("correction") != correction_digest(corrections.get(name))
+        ]:
             export.notes.append(
-                f"The report leaves out {len(outdated)} picture(s) that could not be drawn again "
-                f"at this `min_score`, such as that of {name}. {reason}"
+                f"The results of {len(waiting)} image(s) are not in step with {corrections.path}, "
+                f"such as {waiting[0]}. Label them, or open the folder with `ev-detectron review`."
             )
         if setup.digest != self._setup.digest:
             export.notes.append(f"These are the results of {setup}.")
         return export
 
-    def _reviews(
-        self,
-        records: Mapping[str, Record],
-        setup: Setup,
-        min_score: float | None,
-        outdated: dict[str, str],
-    ) -> Iterator[dict[str, Any]]:
-        """Each image's result, with a complete "review" and a picture at `min_score`, or none.
+    def _read_corrections(self) -> list[str]:
+        """Give each job the correction that the file has now. Returns notes for the user."""
+        corrections, conditioned = CorrectionFile(self.output), self.predictor.conditioned
+        notes = corrections.follow(self.images, self._all_names)
+        new_classes = corrections.new_classes(conditioned.model.classes)
+        for name, job in self._jobs.items():
+            if (correction := corrections.get(name)) or job.correction:
+                job = replace(job, correction=correction, new_classes=new_classes)
+                self._jobs[name] = job.read_by(conditioned)
+        self._corrections = corrections
+        return notes
 
-        Args:
-            outdated: gets the name of each picture that cannot be drawn again, and the reason.
-        """
-        # Release 0.1.0 kept the evidence's words only in the report.
-        released = any(record["format_version"] == 1 for record in records.values())
-        cards = cards_of(self.output) if released else {}
-        for name in records:
-            review = (result := self._results.content(name))["review"]
-            for key in ("evidence", "skipped"):
-                review.setdefault(key, cards.get(name, {}).get(key, []))
-            if "picture" in review and not self._results.has(name, review["picture"]):
-                del review["picture"], review["panel"]
-            presenter = presenter_at(setup, result, min_score)
-            if shows_other_labels(presenter, result):
-                try:
-                    redraw(presenter, result, records[name], self._results)
-                except InputError as error:
-                    outdated[name] = str(error)
-                    del review["picture"], review["panel"]
-            yield {**result, "review": review_at(presenter, result)}
+    def _refresh(self, *, may_write: bool = False) -> None:
+        if self._corrections.has_changed:
+            self._read_corrections()
+        if may_write:
+            new_classes = self._corrections.new_classes(self.predictor.model.classes)
+            self._corrections.compact(new_classes, only_if_moved=True)
 
     @cached_property
     def _labeller(self) -> Labeller:

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,12 +15,13 @@ from ev_detectron_cli import __version__
 
 from ..config import add_evidence_config
 from ..consistency.configured import CALIBRATION_KEY
+from ..errors import InputError
 from ..evidence import ClassNames
 from ..inference import EvidencePredictor
 from ..loading import load_config
 from ..loading.config_files import ready_models
 from ..runtime.parameters import device_of
-from .store import digest
+from .store import Record, digest
 
 METHOD, PRECISION, MASKS = "EVIDENCE.METHOD", "EVIDENCE.PRECISION", "EVIDENCE.MASKS"
 REFINER = "EVIDENCE.REFINER."
@@ -58,6 +60,7 @@ class Setup:
         settings: the config by dotted keys, with each "auto" resolved.
         chosen: the keys that the user has set apart from the ready model's or the defaults.
         aliases: each of `EVIDENCE.ALIASES`, in words.
+        source: the further config keys that it takes to load the model again.
     """
 
     version: str
@@ -71,6 +74,7 @@ class Setup:
     settings: dict[str, Any]
     chosen: list[str]
     aliases: list[str]
+    source: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, predictor: EvidencePredictor) -> "Setup":
@@ -103,17 +107,33 @@ class Setup:
             settings=settings,
             chosen=chosen,
             aliases=sorted(_aliases_in_words(cfg.EVIDENCE.ALIASES)),
+            source={
+                "MODEL.WEIGHTS": _absolute(cfg.MODEL.WEIGHTS),
+                "EVIDENCE.ALIASES": json.loads(json.dumps(cfg.EVIDENCE.ALIASES)),
+            },
         )
 
     @property
     def digest(self) -> str:
         """Of all that must be the same for two results to share a folder."""
-        return digest({**asdict(self), "model": None, "chosen": None, "aliases": None})
+        return digest(
+            {**asdict(self), "model": None, "chosen": None, "aliases": None, "source": None}
+        )
 
     @cached_property
     def classes(self) -> ClassNames:
         """The names and category ids together."""
         return ClassNames(self.class_names, self.category_ids)
+
+    def with_classes_of(self, records: Iterable[Record]) -> "Setup":
+        """With the classes that a person has added to these images, for their export."""
+        added = {(i, name) for r in records for name, i in r.get("new_classes", {}).items()}
+        ids, names = ([pair[side] for pair in sorted(added)] for side in (0, 1))
+        if len(set(ids)) < len(added) or len(set(names)) < len(added):
+            raise InputError("The added classes have changed since. Label the images again.")
+        return replace(
+            self, class_names=[*self.class_names, *names], category_ids=[*self.category_ids, *ids]
+        )
 
     @property
     def method(self) -> str:
@@ -160,6 +180,10 @@ def default_settings() -> dict[str, Any]:
     """`settings_of` a config with nothing set."""
     add_evidence_config(cfg := get_cfg())
     return settings_of(cfg)
+
+
+def _absolute(weights: str) -> str:
+    return os.path.abspath(weights) if os.path.exists(weights) else weights
 
 
 def _aliases_in_words(aliases: Mapping[str, Any]) -> Iterator[str]:

@@ -26,8 +26,8 @@ from ..errors import InputError, check_format_version
 
 STORE_VERSION = 2
 _HIDDEN, _DRAFT_RECORD, _DRAFT_DROPS = ".ev_detectron", "record.jsonl", "drops.json"
-# No image has these names.
-SUMMARY, SETUP = "/", "/setup"
+# No image's name starts with a slash.
+SUMMARY, SETUP, PHOTO_FOLDERS = "/", "/setup", "/photos"
 
 Record = dict[str, Any]
 
@@ -114,7 +114,7 @@ class Store:
     def image_records(self) -> Iterator[Record]:
         """Each image's record, without its content."""
         paths = self._held.glob("*/*.jsonl") if self._held else self._hidden.glob("*.jsonl")
-        return (r for r in _read_records(paths) if r["name"] not in (SUMMARY, SETUP))
+        return (r for r in _read_records(paths) if not r["name"].startswith("/"))
 
     def images(self, names: Iterable[str] | None = None) -> dict[str, Record]:
         """The images' records by name. Given `names`, no other is read."""

@@ -7,47 +7,33 @@ from urllib.parse import quote
 
 from ..conditioning.doubt import priority
 from ..conditioning.regions import CONFIDENT_SCORE
-from ..labelling.collection import Collection
+from ..labelling.exports.summary import Lists
 from ..outputs.pages import render
 from ..outputs.pictures import PANEL_GAP
 
 REPORT = "report.html"
-_MOST_LISTED = 500
 
 
-def _priority(card: dict[str, Any]) -> float:
+def card_priority(card: dict[str, Any]) -> float:
+    """The `priority` of an image, by its "doubt", "energy" and "expected" errors, if it has any."""
     alarm = max((card[key] for key in ("doubt", "energy") if key in card), default=0.0)
     return priority(sum(card["expected"].values()) if "expected" in card else None, alarm)
 
 
 def review_page(
-    results: Iterable[dict[str, Any]],
-    collection: Collection,
-    failed: dict[str, str],
-    method: str,
-    min_score: float | None = None,
+    results: Iterable[dict[str, Any]], lists: Lists, method: str, min_score: float | None = None
 ) -> bytes:
-    """The report's HTML. `failed` says by image name what went wrong."""
-    cards, words = sorted(map(_card, results), key=lambda card: -_priority(card)), collection.words
-    skipped = (
-        f"{word}: {images} image(s)" + (f", perhaps {nearest}" if nearest else "")
-        for word, images, nearest in words.most_skipped(_MOST_LISTED)
-    )
-    unmatched = collection.unmatched_rows
-    lists = {
-        "Images that failed": (len(failed), list(failed.values())),
-        "Words that name no single class": (len(words.skipped), list(skipped)),
-        "Rows that name no image": (len(unmatched), unmatched),
-        "Images without a row": (len(collection.without_row), collection.without_row),
-    }
+    """The report's HTML."""
+    cards = sorted(map(_card, results), key=lambda card: -card_priority(card))
     verbs = [change["verb"] for card in cards for change in card["changes"]]
     return render(
         "review/review.html",
         method=method,
         cards=cards,
         conditioned=sum(card["conditioning"] == "conditioned" for card in cards),
+        accepted=sum(card["conditioning"] == "accepted" for card in cards),
         totals={verb: verbs.count(verb) for verb in ("added", "removed", "relabelled")},
-        lists={title: (n, lines[:_MOST_LISTED]) for title, (n, lines) in lists.items() if n},
+        lists={title: (n, lines) for title, (n, lines) in lists.items() if n},
         gap=PANEL_GAP,
         objects=[card for card in cards if "expected" in card],
         min_score=min_score,

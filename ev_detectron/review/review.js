@@ -55,6 +55,7 @@ function article(card) {
   const { wrong, missed } = card.expected ?? {};
   const suspects = (card.suspects ?? []).map(({ name, score }) => `${name} ${Math.round(100 * score)}%`);
   const facts = {
+    Checked: card.conditioning === "accepted" ? ["A person has accepted these labels."] : [],
     Expected: card.expected ? [`${wrong.toFixed(1)} wrong, ${missed.toFixed(1)} missed`] : [],
     Suspect: lines(suspects.length ? [suspects.join(", ")] : [], "suspect"),
     Evidence: lines(card.evidence),

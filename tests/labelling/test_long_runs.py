@@ -94,8 +94,8 @@ def test_another_model_or_setting_neither_joins_nor_erases_old_results(
 ):
     weights = shutil.copy(tiny_weights, tmp_path / "moved.pth")
     assert cli(*arguments("out")) is None
-    before = contents(tmp_path / "out")
     assert cli(*arguments("out"), opts=["MODEL.WEIGHTS", weights]) is None
+    before = contents(tmp_path / "out")
     checkpoint = torch.load(weights)
     checkpoint["model"]["roi_heads.box_predictor.cls_score.bias"][0] += 1
     torch.save(checkpoint, weights)

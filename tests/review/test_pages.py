@@ -2,12 +2,10 @@
 
 import io
 import json
-import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 from ev_detectron import Evidence
 from ev_detectron.evidence import ClassNames
@@ -19,17 +17,6 @@ from ev_detectron.review.report import review_page
 
 MARKUP = '</script><img src=x onerror="document.title=1">{{ 7*7 }}'
 NAME = "é <b>#1 %41 & co?.png"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = next(
-        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-    )
-    if not path:
-        pytest.skip("needs Chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
 
 
 @pytest.fixture
@@ -117,7 +104,7 @@ def test_ten_thousand_images_make_a_small_document(tmp_path, visit):
         return {"image": image, "annotations": [], "review": review}
 
     results = map(content, range(len(images)))
-    (tmp_path / "report.html").write_bytes(review_page(results, collection, {}, "posterior"))
+    (tmp_path / "report.html").write_bytes(review_page(results, collection.unused, "posterior"))
     page = visit(tmp_path / "report.html")
     assert names(page)[:3] == ["70.jpg", "9000.jpg", "0.jpg"]
     assert page.locator("*").count() < 1000
@@ -141,11 +128,7 @@ def test_bad_labels_come_first_and_their_suspects_are_marked(tmp_path, visit):
         return {**result, "review": review_at(presenter, result)}
 
     results = [content("sure", 0.99, 0.99), content("missed", 0.3), content("wrong", 0.99, 0.6)]
-    collection = Collection(
-        [ImageFile(tmp_path / "sure", "sure")], [], {}, Evidence(), exhaustive=False
-    )
-    collection.jobs(ClassNames(["cat"]), reads_any_caption=False)
-    (tmp_path / "report.html").write_bytes(review_page(results, collection, {}, "none", 0.5))
+    (tmp_path / "report.html").write_bytes(review_page(results, {}, "none", 0.5))
     page = visit(tmp_path / "report.html")
     assert names(page) == ["wrong", "missed", "sure"]
     assert "0.5 or more" in page.inner_text("#cut")

@@ -2,14 +2,13 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import pycocotools.mask as mask_util
 
 from ...errors import InputError
-from ..collection import Collection
 from ..failures import failure_of
 from ..setups import Setup
 from ..store import SUMMARY, Record, Store
@@ -17,11 +16,7 @@ from .yolo import YOLO_CONFIG, Annotation, YoloExport, with_polygons
 
 PREDICTIONS_VERSION = 1
 PREDICTIONS = "predictions.json"
-
-# Further files of every export, by name. `review` adds the report. Each is made from the images'
-# results, the collection, the failures by image name, the method and the export's `min_score`.
-Page = Callable[[Iterable[dict[str, Any]], Collection, dict[str, str], str, float | None], bytes]
-PAGES: dict[str, Page] = {}
+NONE_ACCEPTED = "`accepted_only` finds no accepted image. `ev-detectron review` accepts them."
 
 
 @dataclass
@@ -47,6 +42,7 @@ class ExportOptions(NamedTuple):
     min_score: float | None = None
     polygons: bool = False
     yolo: bool = False
+    accepted_only: bool = False
 
     def check(self, setup: Setup) -> None:
         """Raise `InputError` unless they suit the results of `setup`."""
@@ -54,8 +50,8 @@ class ExportOptions(NamedTuple):
             raise InputError(f"`min_score` must be from 0 to 1, not {self.min_score}.")
         if not setup.has_labels and self != ExportOptions():
             raise InputError(
-                "`min_score`, `polygons` and `yolo` need a model that predicts objects or a label "
-                "map."
+                "`min_score`, `polygons`, `yolo` and `accepted_only` need a model that predicts "
+                "objects or a label map."
             )
 
 
@@ -71,17 +67,20 @@ class Exporter:
     ) -> None:
         options.check(setup)
         self._store, self._setup, self._options = store, setup, options
-        self._export = Export(list(names))
+        self._export = Export([])
         self.drafted = [PREDICTIONS]
         self.kept: dict[str, str] = {}
-        self.summary: dict[str, Any] = {"images": list(names)}
+        self.summary: dict[str, Any] = {"images": list(names), "options": options._asdict()}
         self._yolo, self._yolo_min_score = None, options.min_score
+        self._yolo_accepted_only = options.accepted_only
         earlier = (store.content(SUMMARY) or {}).get("yolo", {})
         has_yolo = YOLO_CONFIG in store.files(SUMMARY) and (store.folder / "yolo").is_dir()
         if options.yolo or (has_yolo and setup.has_labels):
             self._yolo = YoloExport(store, setup, names, earlier.get("images", {}))
             if not options.yolo and options.min_score is None:
                 self._yolo_min_score = earlier["min_score"] if earlier else _released_score(store)
+            if not options.yolo:
+                self._yolo_accepted_only |= earlier.get("accepted_only", False)
 
     @property
     def files(self) -> list[str]:
@@ -97,7 +96,10 @@ class Exporter:
         with self._store.scratch_file(SUMMARY, PREDICTIONS).open("w") as file:
             file.write(f'{{"info": {json.dumps(info)},\n"annotations": [')
             for record, result in zip(records.values(), results, strict=True):
+                if self._options.accepted_only and not result["image"].get("accepted"):
+                    continue
                 images.append({"id": len(images) + 1, **result["image"]})
+                self._export.images.append(record["name"])
                 for annotation in self._add_image(record, result):
                     count += 1
                     annotation = {"id": count, **annotation, "image_id": len(images)}
@@ -112,6 +114,9 @@ class Exporter:
             self._export.notes += self._yolo.finish()
             self.drafted, self.kept = [PREDICTIONS, *self._yolo.drafted], self._yolo.kept
             self.summary["yolo"] = {"min_score": self._yolo_min_score, "images": self._yolo.images}
+            self.summary["yolo"]["accepted_only"] = self._yolo_accepted_only
+        if self._options.accepted_only and not images:
+            raise InputError(NONE_ACCEPTED)
         return self._export
 
     def _add_image(self, record: Record, result: dict[str, Any]) -> list[Annotation]:
@@ -121,6 +126,8 @@ class Exporter:
         try:
             if options.polygons:
                 annotations = with_polygons(annotations)
+            if self._yolo_accepted_only and not result["image"].get("accepted"):
+                return annotations
             if self._yolo and self._yolo_min_score == options.min_score:
                 self._yolo.add(record, result, annotations)
             elif self._yolo:
@@ -146,6 +153,16 @@ def _with_area(annotation: Annotation) -> Annotation:
     mask = annotation.get("segmentation")
     area = float(mask_util.area(mask)) if mask else box[2] * box[3]
     return {**annotation, "area": area, "iscrowd": 0}
+
+
+def last_options(store: Store) -> ExportOptions:
+    """Those of the folder's last export."""
+    if options := (store.content(SUMMARY) or {}).get("options"):
+        return ExportOptions(**options)
+    if (min_score := _released_score(store)) is None and not (store.folder / PREDICTIONS).is_file():
+        return ExportOptions()
+    with (store.folder / PREDICTIONS).open("rb") as file:
+        return ExportOptions(min_score, polygons=b'"segmentation": [' in file.read(100_000))
 
 
 def _released_score(store: Store) -> float | None:

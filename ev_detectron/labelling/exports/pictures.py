@@ -19,6 +19,8 @@ from ..sources import photo_digest
 from ..store import Record, Store
 
 Result = dict[str, Any]
+# In place of the number of objects that a picture shows, if it is of other labels altogether.
+UNDRAWN = -1
 
 
 def presenter_at(setup: Setup, result: Result, min_score: float | None) -> Presenter:
@@ -31,7 +33,7 @@ def presenter_at(setup: Setup, result: Result, min_score: float | None) -> Prese
 
 def review_at(presenter: Presenter, result: Result) -> dict[str, Any]:
     """A stored result's "review", with what depends on the presenter's cut."""
-    review = {k: v for k, v in result["review"].items() if k not in ("plain", "drawn")}
+    review = {k: v for k, v in result["review"].items() if k not in ("plain", "drawn", "placed")}
     review["found"] = presenter.class_names_in(result["annotations"])
     if isinstance(presenter, InstancePresenter):
         before, after = _before_and_after(result)

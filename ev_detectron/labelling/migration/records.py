@@ -15,9 +15,10 @@ from detectron2.config import get_cfg
 from detectron2.projects.deeplab import add_deeplab_config
 
 from ...data.files.images import open_image
+from ...evidence import Evidence
 from ...inference import EvidencePredictor
-from ..collection import Job
 from ..exports.exporter import PREDICTIONS
+from ..job import Job
 from ..setups import MASKS, METHOD, PRECISION, REFINER, Setup, default_settings, settings_of
 from ..store import SUMMARY, Record, Store, digest
 from .pictures import matches_picture
@@ -90,6 +91,28 @@ def is_result_of(job: Job, record: Record, content: Any, card: dict, folder: Pat
     if not same_key and card.get("evidence") != job.lines:
         return False
     return matches_picture(photo, content, folder, default=same_key)
+
+
+def released_evidence(content: Any, card: dict[str, Any]) -> Evidence:
+    """That of a record of version 1, from its readings and from its `card` in the report."""
+    readings, lines = content["image"]["readings"], card.get("evidence", [])
+
+    def words(source: str) -> list[str]:
+        return [reading["words"] for reading in readings if reading["source"] == source]
+
+    mentions = [
+        f"{'' if r['present'] else 'no '}{r['words']}"
+        for r in readings
+        if r["source"] == "captions"
+    ]
+    return Evidence(
+        # Without the report, only the words that were read are left of the captions.
+        captions=[line[1:-1] for line in lines if line[0] == line[-1] == '"'] or mentions,
+        tags=words("tags"),
+        absent_tags=words("absent_tags"),
+        tags_exhaustive=any(line[0] != '"' and "nothing else" in line for line in lines),
+        counts={r["words"]: r["count"] or 0 for r in readings if r["source"] == "counts"},
+    )
 
 
 def cards_of(folder: Path) -> dict[str, dict[str, Any]]:
