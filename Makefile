@@ -20,7 +20,8 @@ lint: env
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Two workers share the cores, so idle threads must sleep.
 test: lint
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 include experiments/evidence.mk experiments/consistency.mk experiments/speed.mk

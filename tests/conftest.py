@@ -5,6 +5,7 @@ import pytest
 import torch
 from detectron2.data.detection_utils import read_image
 from detectron2.utils.env import seed_all_rng
+from filelock import FileLock
 from support import TinyModel, write_tiny_config
 
 from ev_detectron import EvidencePredictor, EvidenceTrainer, load_config
@@ -46,24 +47,42 @@ def train(config, folder, iterations):
 
 
 @pytest.fixture(scope="session")
-def tiny_weights(tiny_config, tmp_path_factory):
+def trained(tiny_config, tmp_path_factory):
+    """Trains a tiny config once for all of pytest-xdist's workers."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def weights(stem, iterations):
+        path = root / f"trained_{stem}/model_final.pth"
+        with FileLock(root / f"{stem}.lock"):
+            return (
+                path
+                if path.exists()
+                else train(tiny_config.with_stem(stem), path.parent, iterations)
+            )
+
+    return weights
+
+
+@pytest.fixture(scope="session")
+def tiny_weights(trained):
     """A checkpoint that has learnt enough to find most of the rectangles."""
-    return train(tiny_config, tmp_path_factory.mktemp("trained"), 300)
+    return trained("tiny", 300)
 
 
 @pytest.fixture(scope="session")
-def deeplab_weights(tiny_config, tmp_path_factory):
-    return train(tiny_config.with_stem("tiny_deeplab"), tmp_path_factory.mktemp("deeplab"), 80)
+def deeplab_weights(trained):
+    return trained("tiny_deeplab", 80)
 
 
 @pytest.fixture(scope="session")
-def captioner_weights(tiny_config, tmp_path_factory):
-    return train(tiny_config.with_stem("tiny_captioner"), tmp_path_factory.mktemp("sat"), 200)
+def captioner_weights(trained):
+    return trained("tiny_captioner", 200)
 
 
 @pytest.fixture(scope="session")
-def dense_weights(tiny_config, tmp_path_factory):
-    return train(tiny_config.with_stem("tiny_dense"), tmp_path_factory.mktemp("dense"), 60)
+def dense_weights(trained):
+    return trained("tiny_dense", 60)
 
 
 @pytest.fixture
