@@ -114,6 +114,9 @@ class BaseTrainMapper:
 
     def __call__(self, record: Record) -> dict[str, Any]:
         evidence = with_gathered_evidence(record)["evidence"]
+        # Augmentation moves the objects, so only their classes still hold.
+        shown = [entry["class"] for entry in evidence.objects if "class" in entry]
+        evidence = replace(evidence, tags=[*evidence.tags, *shown], objects=[], absent_objects=[])
         evidence = replace(evidence, captions=self._sample_captions(evidence.captions))
         image = TrackedInput(_read(record, self._image_format))
         labels = self.augment(image, record, evidence)

@@ -64,9 +64,11 @@ def _retagged(
     for record in records:
         evidence = record["evidence"]
         if evidence.tags_exhaustive:
+            tags = change(classes.resolve(evidence), class_order(record, classes))
+            shown = {classes.find(entry.get("class", "")) for entry in evidence.objects}
             present, absent = (
                 [classes.names[index] for index in sorted(known)]
-                for known in change(classes.resolve(evidence), class_order(record, classes))
+                for known in (tags.present, tags.absent - shown)
             )
             evidence = replace(
                 evidence, tags=present, absent_tags=absent, counts={}, tags_exhaustive=False

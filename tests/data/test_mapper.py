@@ -96,3 +96,9 @@ def test_batches_depend_on_neither_workers_nor_the_starting_point(new_cfg):
     for whole, resumed in zip(draw(0, 0)[8:], draw(4, 2), strict=True):
         assert torch.equal(whole["image"], resumed["image"])
         assert whole["evidence"] == resumed["evidence"]
+
+
+def test_training_takes_only_the_classes_of_clicks(new_cfg, image_folder):
+    evidence = {"objects": [{"class": "red box", "points": [[5, 5]]}, {"bbox": [1, 1, 9, 9]}]}
+    record = {"file_name": str(image_folder / "test_1.png"), "evidence": evidence}
+    assert InstanceTrainMapper(new_cfg(), CLASSES)(record)["evidence"] == Evidence(tags="red box")

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from rectangles import SCENE, Folder, pixels_of
+from rectangles import SCENE, Folder, centre, pixels_of
 from support import REPO
 
 from ev_detectron.conditioning.objects.chooser import load_chooser
@@ -97,3 +97,21 @@ def test_the_tool_trains_a_chooser_that_loads(labelled, monkeypatch):
     monkeypatch.setattr(sys, "argv", list(map(str, arguments)))
     runpy.run_path(str(REPO / "tools/train_chooser.py"), run_name="__main__")
     assert load_chooser(str(folder.root / "mask-chooser.safetensors")).mean.any()
+
+
+def test_a_test_sets_own_clicks_are_used_and_checked_first(labelled):
+    folder, opts = labelled
+    opts[1]["EVIDENCE"] = str(path := folder.root / "clicks.jsonl")
+    clicks = [{"class": "blue", "points": [centre(name)]} for name in ("green", "unseen blue")]
+    path.write_text(
+        "\n".join(json.dumps({"file_name": f"{x}.png", "objects": clicks}) for x in "abc")
+    )
+    flags = ["--resamples", 5, "--oracle-tags", "--missing-tags", 1]
+    assert folder.cli("compare", *flags, opts=opts) is None
+    (saved,) = folder.output_dir.glob("*.json")
+    comparison = json.loads(saved.read_text())
+    plain, _, conditioned = (row["AP"] for row in comparison["rows"][:3])
+    assert "clicks" in comparison["data"] and plain < 51 and conditioned > 99
+
+    path.write_text(json.dumps({"file_name": "c.png", "objects": [{"points": [[5, 90]]}]}))
+    assert "c.png: objects[0]: the point (5, 90) is outside" in folder.cli("compare", opts=opts)

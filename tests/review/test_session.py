@@ -265,6 +265,24 @@ def test_the_folders_model_is_found_or_asked_for(folder):
             assert shown(session.state("a.png")) == ["green", "red"]
 
 
+def test_our_own_architectures_are_built_again_from_the_folder_alone(
+    cli, deeplab, image_folder, tmp_path
+):
+    opts = ["EVIDENCE.OBJECTS.REFINER", "bright", "EVIDENCE.ALIASES", {"red box": ["brick"]}]
+    for run, labels in ((cli, tmp_path / "objects"), (deeplab.cli, tmp_path / "maps")):
+        command = ["predict", image_folder / "test_1.png", "--output", labels, "--tags", "brick"]
+        assert run(*command, opts=opts) is None
+        with open_session(labels) as session:
+            entry = {"class": "blue box", "bbox": [2, 2, 12, 12]}
+            state = act(
+                session, lambda evidence, _, e=entry: actions.add(evidence, e), "test_1.png"
+            )
+            assert [label.name for label in state.labels if label.row == 0] == ["blue box"]
+        assert run(*command, opts=opts) is None
+        (image,) = json.loads((labels / "predictions.json").read_text())["images"]
+        assert [reading["words"] for reading in image["readings"]] == ["brick", "blue box"]
+
+
 def test_boxes_and_the_method_none_take_corrections(tmp_path):
     folder = Folder(tmp_path, masks=False)
     assert folder.predict("--method", "none") is None

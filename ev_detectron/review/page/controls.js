@@ -17,8 +17,6 @@ function selectNeighbour(step) {
   });
 }
 
-const classesInView = () => editor.view?.labels.map((label) => label.class) ?? [];
-
 const commands = {
   previous: () => editor.go(() => queue.beyond(-1)[0]),
   next: () => editor.go(() => queue.beyond(1)[0]),

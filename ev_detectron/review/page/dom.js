@@ -21,10 +21,22 @@ function withAttributes(target, attributes) {
 // The model's classes and the added ones, each with an id and a name.
 let classes = [];
 
-// Golden-angle steps keep the hues of neighbouring classes apart.
+const HUES = [235, 55, 150, 345, 100, 295, 190, 20, 125, 265];
+// By class, its place among the hues in the open image.
+let hues = new Map();
+
+const usualHue = (name) => Math.max(classes.findIndex((known) => known.name === name), 0) % HUES.length;
+
+// A class has its usual hue, unless another class of this image has taken that.
+function reserveHues(names) {
+  for (const name of names) {
+    const free = HUES.map((_, step) => (usualHue(name) + step) % HUES.length);
+    if (!hues.has(name)) hues.set(name, free.find((at) => ![...hues.values()].includes(at)) ?? free[0]);
+  }
+}
+
 function coloured(target, name) {
-  const index = classes.findIndex((known) => known.name === name);
-  target.style.setProperty("--colour", `oklch(79% 0.17 ${(210 + 137.5 * index) % 360})`);
+  target.style.setProperty("--colour", `oklch(79% 0.17 ${HUES[hues.get(name) ?? usualHue(name)]})`);
   return target;
 }
 

@@ -87,6 +87,8 @@ const editor = {
       doubts.length && `The model ${doubts.join(", ")}.`,
     ];
     byId("notes").textContent = notes.filter(Boolean).join("\n");
+    if (isNew) hues = new Map();
+    reserveHues(classesInView());
     stage.showLabels(view?.labels ?? []);
     byId("objects").replaceChildren(...this.listed.map((label) => this.listItem(label)));
     byId("count").textContent = view?.labels.length ?? "";
@@ -155,8 +157,8 @@ const editor = {
       inside: "Click where the mask should grow. Esc ends it.",
       outside: "Click where the mask should shrink. Esc ends it.",
       "": label
-        ? "Shift-click grows this mask, and right-click shrinks it. Esc deselects."
-        : "Click or drag a box to add an object. Click one to select it.",
+        ? "Shift-click grows the mask. Right-click shrinks it."
+        : "Click or drag to add an object. Click one to select it.",
     };
     byId("hint").textContent = isAccepted ? "Accepted. These labels stay as they are." : view ? hints[this.tool] : "";
   },
@@ -223,6 +225,8 @@ const editor = {
     return this.act(tool, { label: label.key, point: pixel });
   },
 };
+
+const classesInView = () => editor.view?.labels.map((label) => label.class) ?? [];
 
 function askForPhotos({ missing, guess }) {
   byId("locate-reason").textContent = missing;

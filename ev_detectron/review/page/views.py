@@ -95,11 +95,11 @@ def _label_view(label: Label, entry: dict[str, Any]) -> dict[str, Any]:
 
 @lru_cache(1000)
 def _outline(size: tuple[int, int], counts: str) -> tuple[str, list[float]]:
-    """A mask as an SVG path, and the highest point of its longest outline."""
+    """A mask as an SVG path, and the highest point of its largest part."""
     parts = rings_by_part({"size": list(size), "counts": counts})
     path = "".join(f"M{' '.join(map(str, ring.ravel().tolist()))}Z" for p in parts for ring in p)
-    longest = max((part[0] for part in parts), key=len)
-    return path, longest[longest[:, 1] == longest[:, 1].min()].mean(axis=0).tolist()
+    largest = max((part[0] for part in parts), key=lambda ring: np.ptp(ring, axis=0).prod())
+    return path, largest[largest[:, 1] == largest[:, 1].min()].mean(axis=0).tolist()
 
 
 def photo_jpeg(path: Path) -> bytes:
