@@ -93,7 +93,7 @@ const editor = {
     byId("objects").replaceChildren(...this.listed.map((label) => this.listItem(label)));
     byId("count").textContent = view?.labels.length ?? "";
     this.hover(null);
-    this.draw();
+    this.select(this.selected);
   },
 
   get listed() {
@@ -167,7 +167,7 @@ const editor = {
     byId("saving").textContent = "Working…";
     const view = await ask("/act", { name: queue.current.name, revision, action, ...details });
     this.selected = view.selected ?? null;
-    if (!this.selected || this.tool === "new") this.tool = "";
+    if (this.tool === "new") this.tool = "";
     this.show(view);
     byId("saving").textContent = "Saved";
     say("");
