@@ -71,6 +71,7 @@ setup(
         "tqdm",
         "transformers>=4.56",
         "waitress>=3.0.1",
+        "werkzeug>=3.0",
         "xxhash>=3.0",
     ],
     extras_require={

@@ -42,7 +42,7 @@ def test_all_that_ships_builds_on_a_fixed_commit():
     texts = [path.read_text() for path in (REPO / "configs").rglob("*.yaml")]
     for path in (REPO / "ev_detectron/weights").glob("*.safetensors"):
         with safe_open(path, framework="pt") as file:
-            texts.append(json.loads(file.metadata()["ev_detectron"])["provenance"]["base"])
+            texts.append(json.loads(file.metadata()["ev_detectron"])["provenance"].get("base", ""))
     names = set(re.findall(r"hf://([^/]+/[^/]+)/", "\n".join(texts)))
     assert names >= {"facebook/detr-resnet-50", "facebook/dinov2-small", "timm/resnet18.a1_in1k"}
     names.add(load_config(model="detr-coco").EVIDENCE.MULTIMODAL.SENTENCE_MODEL)

@@ -3,6 +3,7 @@
 import math
 import reprlib
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -72,17 +73,17 @@ def _rle(place: str, value: Any) -> dict[str, Any]:
     try:
         (height, width), counts = value["size"], value["counts"]
         counts = counts.decode() if isinstance(counts, bytes) else counts
-        runs = _runs(counts)
         # pycocotools checks none of this, and would read or write past its buffer.
-        if min(height, width) > 0 <= min(runs) and sum(runs) == height * width <= MAX_MASK_PIXELS:
+        if min(height, width) > 0 and _pixels_in(counts) == height * width <= MAX_MASK_PIXELS:
             return {"size": [int(height), int(width)], "counts": counts}
     except (AttributeError, KeyError, TypeError, ValueError):
         pass
     raise InputError(f"{place}: 'segmentation' must be a whole mask in COCO's compressed RLE.")
 
 
-def _runs(counts: str) -> list[int]:
-    """The runs in a compressed RLE: five bits a letter, each relative to the last but one."""
+@lru_cache(MAX_OBJECTS)
+def _pixels_in(counts: str) -> int:
+    """The sum of an RLE's runs: five bits a letter, and each relative to the last but one."""
     runs: list[int] = []
     value = shift = 0
     for letter in counts.encode("ascii"):
@@ -92,7 +93,9 @@ def _runs(counts: str) -> list[int]:
         if not bits & 32:
             runs.append(value - ((bits & 16) << shift - 4) + (runs[-2] if len(runs) > 2 else 0))
             value = shift = 0
-    return [-1] if shift else runs
+    if shift or min(runs) < 0:
+        raise ValueError(counts)
+    return sum(runs)
 
 
 class ObjectClaim(NamedTuple):

@@ -107,10 +107,10 @@ class ResolvedEvidence(Evidence):
         ]
         check_agreement(claims)
         shown = Counter(claim.class_index for claim in claims if claim.present)
-        for index, (number, exact) in self.classes.counts(self).items():
-            if exact and shown[index] > number:
+        for index, claim in self.claims.items():
+            if claim.exact and shown[index] > claim.least:
                 raise InputError(
-                    f"'{self.classes.names[index]}' is counted as {number}, but 'objects' has "
+                    f"'{self.classes.names[index]}' is counted as {claim.least}, but 'objects' has "
                     f"{shown[index]}."
                 )
         return claims

@@ -204,7 +204,7 @@ def test_zero_steps_is_plain_inference(predictor, image, method):
         (["EVIDENCE.HEADS", [], "EVIDENCE.WEIGHTS.LOSS", "heads"], "LOSS must be beliefs"),
         (
             ["EVIDENCE.METHOD", "multimodal"],
-            "It can take .*latent, none, posterior, prune, weights",
+            "It can take .*latent, none, objects, posterior, prune, weights",
         ),
         (["EVIDENCE.METHOD", "auto", "EVIDENCE.POSTERIOR.ABSENT", 97], "ABSENT must be from 0.5"),
         (["EVIDENCE.ALIASES", {"rde box": ["brick"]}], "Did you mean 'red box'"),

@@ -17,7 +17,10 @@ RECORDS = [
 
 @pytest.mark.parametrize("count", [2, 3, 50])
 def test_no_image_of_the_control_keeps_its_own_evidence(count):
-    swapped = swapped_evidence([{"image_id": index, "evidence": index} for index in range(count)])
+    given = [Evidence(tags=str(index), objects={"points": [1, 1]}) for index in range(count)]
+    evidence = swapped_evidence([{"image_id": i, "evidence": e} for i, e in enumerate(given)])
+    assert not any(other.has_objects for other in evidence.values())
+    swapped = {image: int(other.tags[0]) for image, other in evidence.items()}
     assert sorted(swapped.values()) == list(range(count))
     assert all(image != other for image, other in swapped.items())
 

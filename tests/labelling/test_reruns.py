@@ -220,10 +220,13 @@ def test_a_large_photo_is_not_read_beside_another(cli, arguments, out, monkeypat
     assert results(out) == before
 
 
-def test_outlines_that_do_not_fit_leave_the_masks_as_they_are(cli, arguments, out, monkeypatch):
+def test_outlines_that_do_not_fit_leave_the_masks_as_they_are(
+    cli, arguments, out, monkeypatch, capsys
+):
     before = predictions(out)
     monkeypatch.setattr("ev_detectron.labelling.exports.yolo.outlines", raiser(MemoryError))
-    assert "ran out of memory" in cli(*arguments("out"), "--polygons")
+    assert "3 of them keep their stored results" in cli(*arguments("out"), "--polygons")
+    assert "Ran out of memory" in capsys.readouterr().err
     assert predictions(out) == before
 
 

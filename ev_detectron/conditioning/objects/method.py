@@ -5,6 +5,7 @@ from functools import cache, cached_property, partial
 from itertools import count
 from typing import Any
 
+import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Instances
@@ -62,8 +63,13 @@ class ObjectsMethod(ConditioningMethod):
         object_columns, pixel_columns = self._columns(instances is not None, logits is not None)
 
         def proposals_for(claim: ObjectClaim) -> Proposals:
+            if claim.class_index in new:
+                return Proposals(np.zeros((0, 4)), np.zeros((0, 1)), np.zeros(0, bool))
             if logits is not None and (instances is None or claim.class_index in pixel_columns):
-                return Proposals.of_label_map(claim, logits, pixel_columns)
+                # The background is no object's outline.
+                background = evidence.classes.background
+                things = {i: column for i, column in pixel_columns.items() if i not in background}
+                return Proposals.of_label_map(claim, logits, things)
             return self.proposals(activations, claim)
 
         unnamed = {*evidence.known_tags.absent, *evidence.classes.background}

@@ -24,6 +24,7 @@ NESTED = 0.3
 # In logits: the cost of each point on the wrong side, of being another entry's object, and of
 # replacing a label of another class.
 _VIOLATION_COST, _TAKEN_COST, _RELABEL_COST = 2.0, 6.0, 2.0
+_LOGITS_PER_IOU = 4.0
 # The refiner looks closer if the best candidate's box has a longer side under this, from 0 to 1.
 _ZOOM_BELOW = 0.09
 # In pixels. A smaller photo has no detail that the refiner has not seen.
@@ -106,9 +107,12 @@ class Placer:
         for zoom in (False, True):
             candidates = self.candidates(claim, proposals, zoom=zoom)
             masks = [candidate.mask for candidate in candidates]
-            logits = load_chooser(self._chooser)(
-                candidate_features(candidates, claim, proposals)
-            ).numpy()
+            if claim.box or len(proposals.boxes):
+                features = candidate_features(candidates, claim, proposals)
+                logits = load_chooser(self._chooser)(features).numpy()
+            else:
+                # Where the model has nothing to say, as of a new class, the refiner chooses best.
+                logits = _LOGITS_PER_IOU * np.array([found.predicted_iou for found in candidates])
             logits -= _VIOLATION_COST * np.array(
                 [violations(mask, claim.points[1:], outside) for mask in masks]
             )

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import pycocotools.mask as mask_util
 import torch
@@ -13,12 +12,15 @@ from torchvision.ops import box_convert, box_iou
 
 from ...evidence.objects import ObjectClaim
 from ...modeling.refiners.masks import Mask
+from .pixels import part_at
 
 _MOST_NEAR, _MOST_ELSEWHERE = 40, 20
 _NEAR_IOU = 0.3
 # A label map is read at about this size, for so many classes at the click. Each class gives the
 # regions in which its probability stays over these fractions of that at the click.
 _MAP_SIDE, _MOST_MAP_CLASSES, _LEVELS = 128, 3, (0.6, 0.15)
+# Where a class is less likely than this, such a region would be most of the image.
+_LEAST_CHANCE = 0.02
 
 
 class Proposals(NamedTuple):
@@ -74,19 +76,16 @@ class Proposals(NamedTuple):
         )
         regions = []
         for chances in (maps[columns[index]] for index in ranked[:_MOST_MAP_CLASSES]):
-            for level in _LEVELS:
-                likely = chances >= level * chances[row, column]
-                parts = cv2.connectedComponents(likely.view(np.uint8))[1]
-                regions.append(parts == parts[row, column])
-        table = np.zeros((len(regions), max(columns) + 1), np.float32)
-        table[:, list(columns)] = [
-            maps[:, on].mean(axis=1)[list(columns.values())] for on in regions
-        ]
+            for level in _LEVELS if chances[row, column] > _LEAST_CHANCE else ():
+                regions.append(part_at(chances >= level * chances[row, column], (row, column)))
+        table = np.zeros((len(regions), max(columns, default=0) + 1), np.float32)
+        for probabilities, region in zip(table, regions, strict=True):
+            probabilities[list(columns)] = maps[:, region].mean(axis=1)[list(columns.values())]
         boxes = np.array([corners_of(Mask.from_pixels(region)) for region in regions])
-        return cls(boxes, table, np.ones(len(regions), bool))
+        return cls(boxes.reshape(-1, 4), table, np.ones(len(regions), bool))
 
     def of_class(self, class_index: int | None) -> np.ndarray:
-        """(R,) probabilities. For no class, or a new one, those of each region's best."""
+        """(R,) probabilities. For no class, or one that it lacks, those of each region's best."""
         if class_index is None or class_index >= self.probabilities.shape[1]:
             return self.probabilities.max(axis=1, initial=0)
         return self.probabilities[:, class_index]

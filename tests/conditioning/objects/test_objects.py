@@ -271,3 +271,12 @@ def test_sam_takes_clicks_on_a_gpu(kind, masks):
         else output["instances"].pred_masks[0]
     )
     assert found.is_cuda and found[45, 50] and found[90, 90]
+
+
+def test_a_label_maps_background_is_not_proposed_as_an_object(monkeypatch):
+    asked, segment = [], BrightRefiner.segment
+    monkeypatch.setattr(
+        BrightRefiner, "segment", lambda *a: asked.extend(a[2].tolist()) or segment(*a)
+    )
+    predict({"objects": [BLUE, {"points": [centre("green")]}]}, maps=True)
+    assert asked and all(right - left < 0.3 for left, _, right, _ in asked)

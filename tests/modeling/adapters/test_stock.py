@@ -296,7 +296,7 @@ def test_a_subclass_that_infers_in_its_own_way_is_not_bypassed():
     model.__class__ = Halving
     assert_same(conditioned(model, None), plain(model))
     with pytest.raises(
-        InputError, match=r"'weights' needs .* Halving .* take .*none, posterior, prune"
+        InputError, match=r"'weights' needs .* Halving .* take .*none, objects, posterior, prune"
     ):
         with_evidence(model, NAMES, method="posterior+weights")
 
