@@ -95,10 +95,16 @@ def _score(text: str) -> float:
 def _review(parser: Parser) -> None:
     """Check and correct labels in the browser. The folder's own model takes the clicks."""
     parser.add_argument("labels", type=Path, metavar="LABELS", help="the --output of predict")
-    parser.add_argument("--port", type=int, default=0, metavar="N", help="default: a free one")
+    parser.add_argument("--port", type=_port, default=0, metavar="N", help="default: a free one")
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
     parser.add_argument("--photos", type=Path, metavar="DIR", help="where the photos have moved to")
     add_config_arguments(parser, default_model="", bare_opts=False)
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a port from 0 to 65535")
+    return int(text)
 
 
 def _energy(parser: Parser) -> None:

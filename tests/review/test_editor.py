@@ -20,6 +20,7 @@ from ev_detectron import InputError
 from ev_detectron.review.folder.session import open_session
 from ev_detectron.review.page import views
 from ev_detectron.review.page.server import ReviewServer
+from ev_detectron_cli import main
 
 RED, FAINT, GREEN, BLUE = (box for *_, box in SCENE.values())
 MARKUP = '<img src=x onerror="document.title=1">{{ 7*7 }}'
@@ -304,3 +305,9 @@ def test_the_command_outlasts_a_kill_and_exports_when_it_is_stopped(folder, visi
         assert "server has stopped" in tab.text("#message") and len(tab.objects) == count
     assert process.returncode == 0 and "Exported 3 image" in printed
     assert len(folder.exported()) == 4
+
+
+def test_a_port_past_the_last_is_refused(capsys):
+    with pytest.raises(SystemExit):
+        main(["review", "labels", "--port", "99999"])
+    assert "not a port" in capsys.readouterr().err
