@@ -13,13 +13,13 @@ from torch import Tensor
 from ...errors import InputError
 from ...evidence.objects import ObjectClaim
 from ...modeling.refiners.calibration import ScoreCalibration, sigmoid
-from ...modeling.refiners.labels import LABEL_SCORE, Candidates
-from ...modeling.refiners.masks import Mask, overlaps
-from ...modeling.stages.instances import normalized_boxes, rescale
+from ...modeling.refiners.labels import LABEL_SCORE, Candidates, as_alternative
+from ...modeling.refiners.masks import NESTED, Mask, overlaps
+from ...modeling.stages.instances import copy_instances, normalized_boxes, rescale
 from ..regions import CONFIDENT_SCORE
 from .likeness import Looks
 from .pixels import box_mask
-from .placing import NESTED, SAME_MASK_IOU, TWIN_IOU, Placement, can_do_with, parted, without
+from .placing import SAME_MASK_IOU, TWIN_IOU, Placement, can_do_with, parted, without
 from .proposals import box_ious, corners_of
 
 # A box that matches no detection's rejects those that it covers this much of.
@@ -59,7 +59,7 @@ class Detections:
     @classmethod
     def of_refiner(cls, found: Candidates, calibration: ScoreCalibration | None) -> "Detections":
         """From those that a refiner has segmented."""
-        instances = Instances(found.instances.image_size, **found.instances.get_fields())
+        instances = copy_instances(found.instances)
         if calibration:
             scores = calibration.probabilities(found.features, found.claims)
             instances.scores = instances.scores.new_tensor(scores)
@@ -227,8 +227,7 @@ class Detections:
             ):
                 masks[row] = rest
             elif at_a_point or not is_sure:
-                # It becomes an alternative, which may overlap.
-                scores[row] = LABEL_SCORE - 0.01 * (2 - scores[row])
+                scores[row] = as_alternative(scores[row])
         return found
 
     def _subset(self, rows: np.ndarray, scores: np.ndarray) -> Instances:

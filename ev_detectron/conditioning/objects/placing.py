@@ -9,7 +9,7 @@ import torch
 from ...errors import InputError
 from ...evidence.objects import ObjectClaim, Point
 from ...modeling.refiners.image import RefinerImage
-from ...modeling.refiners.masks import Mask, overlaps
+from ...modeling.refiners.masks import NESTED, Mask, overlaps
 from ...modeling.stages.instances import resized_mask
 from .candidates import Candidate, prompted, proposed, zoomed
 from .chooser import candidate_features, load_chooser
@@ -19,8 +19,6 @@ from .repair import repaired, violations
 
 # Two masks are of one object over the first IoU, and beyond doubt over the second.
 SAME_MASK_IOU, TWIN_IOU = 0.5, 0.8
-# A mask lies on a larger one, as a tie on a person, if that one covers this fraction of it.
-NESTED = 0.3
 # In logits: the cost of each point on the wrong side, of being another entry's object, and of
 # replacing a label of another class.
 _VIOLATION_COST, _TAKEN_COST, _RELABEL_COST = 2.0, 6.0, 2.0

@@ -12,7 +12,7 @@ from torchvision.ops import box_convert, box_iou
 
 from ...evidence.objects import ObjectClaim
 from ...modeling.refiners.masks import Mask
-from .pixels import part_at
+from .pixels import part_at, pixel_at
 
 _MOST_NEAR, _MOST_ELSEWHERE = 40, 20
 _NEAR_IOU = 0.3
@@ -69,8 +69,7 @@ class Proposals(NamedTuple):
         scale = min(_MAP_SIDE / max(logits.shape[1:]), 1)
         size = [max(round(side * scale), 1) for side in logits.shape[1:]]
         maps = F.interpolate(logits[None].float(), size)[0].softmax(dim=0).cpu().numpy()
-        x, y = anchor(claim)
-        row, column = int(y * size[0]), int(x * size[1])
+        row, column = pixel_at(anchor(claim), size)
         ranked = sorted(
             columns, key=lambda i: (i != claim.class_index, -maps[columns[i], row, column])
         )

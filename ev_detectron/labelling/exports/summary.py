@@ -5,7 +5,7 @@ from typing import Any
 
 from ...errors import InputError
 from ..collection import MOST_LISTED
-from ..migration.records import cards_of
+from ..migration.records import released_cards, with_words
 from ..setups import Setup
 from ..store import SUMMARY, Record, Store, digest
 from .exporter import Export, Exporter, ExportOptions
@@ -75,13 +75,9 @@ def _reviews(
     Args:
         outdated: gets the name of each picture that cannot be drawn again, and the reason.
     """
-    # Release 0.1.0 kept the evidence's words only in the report.
-    released = any(record["format_version"] == 1 for record in records.values())
-    cards = cards_of(results.folder) if released else {}
+    cards = released_cards(results.folder, records.values())
     for name in records:
-        review = (result := results.content(name))["review"]
-        for key in ("evidence", "skipped"):
-            review.setdefault(key, cards.get(name, {}).get(key, []))
+        review = (result := with_words(results.content(name), cards.get(name, {})))["review"]
         if "picture" in review and not results.has(name, review["picture"]):
             del review["picture"], review["panel"]
         presenter = presenter_at(setup, result, min_score)

@@ -6,6 +6,7 @@ they hold one "key": a digest of the file's size and time, and of the evidence.
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -113,6 +114,18 @@ def released_evidence(content: Any, card: dict[str, Any]) -> Evidence:
         tags_exhaustive=any(line[0] != '"' and "nothing else" in line for line in lines),
         counts={r["words"]: r["count"] or 0 for r in readings if r["source"] == "counts"},
     )
+
+
+def released_cards(folder: Path, records: Iterable[Record]) -> dict[str, dict[str, Any]]:
+    """`cards_of` a folder with a record of version 1, whose evidence's words only they have."""
+    return cards_of(folder) if any(record["format_version"] == 1 for record in records) else {}
+
+
+def with_words(content: dict[str, Any], card: dict[str, Any]) -> dict[str, Any]:
+    """A record's content, with the words of its card if it has none of its own."""
+    for key in ("evidence", "skipped"):
+        content["review"].setdefault(key, card.get(key, []))
+    return content
 
 
 def cards_of(folder: Path) -> dict[str, dict[str, Any]]:

@@ -22,6 +22,11 @@ _SAME_OBJECT_IOU = 0.6
 _SAME_OBJECT_COVER = 0.7
 
 
+def as_alternative(scores: np.ndarray) -> np.ndarray:
+    """Scores just under `LABEL_SCORE`, where detections may overlap. Their order stays."""
+    return LABEL_SCORE - 0.01 * (2 - scores)
+
+
 class Candidates(NamedTuple):
     """One image's detections with the refiner's masks, before calibration.
 
@@ -55,9 +60,9 @@ class Candidates(NamedTuple):
         rows = self._best_of_each_object(scores)
         owned = zip(rows, separated([self.masks[row] for row in rows]), strict=True)
         labels = {row: pixels for row, pixels in owned if pixels.any()}
-        # What lost its object to another label becomes an alternative. Their order stays.
+        # What lost its object to another label becomes an alternative.
         lost = (scores > _NEARLY_LABEL_SCORE) & ~np.isin(np.arange(len(scores)), list(labels))
-        return np.where(lost, LABEL_SCORE - 0.01 * (2 - scores), scores), labels
+        return np.where(lost, as_alternative(scores), scores), labels
 
     def whole_masks(self, rows: Sequence[int], pixels: Mapping[int, np.ndarray]) -> Tensor:
         """(rows, H, W) booleans. `pixels` replace those of some rows' masks."""

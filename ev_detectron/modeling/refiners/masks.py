@@ -17,7 +17,7 @@ _MARGIN_OF_BOX, _MARGIN_OF_IMAGE = 0.12, 0.006
 # A part or hole is a speck or pinhole if it is under this fraction of the mask's area.
 _SPECK, _PINHOLE = 0.01, 0.005
 # A mask lies on a larger one, as a tie on a person, if that one covers this fraction of it.
-_NESTED = 0.3
+NESTED = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +131,7 @@ def separated(masks: Sequence[Mask]) -> list[np.ndarray]:
     if not masks:
         return []
     areas = mask_util.area([mask.rle for mask in masks])
-    layers = ((overlaps(masks, of_row=True) > _NESTED) & (areas[:, None] < areas)).sum(axis=1)
+    layers = ((overlaps(masks, of_row=True) > NESTED) & (areas[:, None] < areas)).sum(axis=1)
     owners = np.full(masks[0].image_size, -1, np.int32)
     strongest = np.full(owners.shape, -np.inf, np.float32)
     for row, (mask, layer) in enumerate(zip(masks, layers.tolist(), strict=True)):

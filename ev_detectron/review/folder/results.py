@@ -13,7 +13,7 @@ from ...labelling.exports.pictures import UNDRAWN
 from ...labelling.image_files import ImageFile
 from ...labelling.job import Job
 from ...labelling.labeller import PICTURES, Labeller
-from ...labelling.migration.records import cards_of, released_evidence
+from ...labelling.migration.records import released_cards, released_evidence, with_words
 from ...labelling.photos import Photo
 from ...labelling.store import Record, Store
 from .encodings import Encodings
@@ -52,10 +52,7 @@ class Results:
 
     def stored(self, name: str) -> dict[str, Any]:
         """An image's result, with its evidence in words."""
-        result, card = self._store.content(name), self._released_cards.get(name, {})
-        for key in ("evidence", "skipped"):
-            result["review"].setdefault(key, card.get(key, []))
-        return result
+        return with_words(self._store.content(name), self._released_cards.get(name, {}))
 
     def job(self, name: str, correction: Correction, new_classes: Sequence[str]) -> Job:
         """An image with its recorded evidence. Raises `InputError` for a bad correction."""
@@ -124,6 +121,4 @@ class Results:
 
     @cached_property
     def _released_cards(self) -> dict[str, dict[str, Any]]:
-        """Release 0.1.0 kept the evidence's words only in the report."""
-        released = any(record["format_version"] == 1 for record in self.records.values())
-        return cards_of(self._store.folder) if released else {}
+        return released_cards(self._store.folder, self.records.values())
