@@ -12,6 +12,7 @@ from .records import (
     load_records,
     load_test_records,
     load_training_records,
+    read_coco_labels,
     skip_unknown_words,
 )
 
@@ -26,6 +27,7 @@ __all__ = [
     "load_records",
     "load_test_records",
     "load_training_records",
+    "read_coco_labels",
     "register_coco_evidence",
     "register_config_datasets",
     "register_dense_maps",

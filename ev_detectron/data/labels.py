@@ -9,6 +9,8 @@ from detectron2.data import MetadataCatalog
 
 from ..errors import InputError
 from ..evidence import ClassNames
+from .class_matching import without_classes
+from .datasets.register import set_thing_classes
 from .files.coco import Record
 from .files.images import image_size
 from .files.label_files import labels_of
@@ -40,6 +42,11 @@ class Labels:
 
     def prepare(self, records: list[Record], name: str, num_classes: int) -> None:
         """Check and complete a data set's records, in place."""
+        classes = self.classes(name)
+        placeholders = MetadataCatalog.get(name).get("placeholder_classes")
+        # A model that has room for every category keeps Detectron2's numbering.
+        if placeholders and num_classes not in (0, len(classes)):
+            set_thing_classes(name, without_classes(records, classes, placeholders))
 
     def prepare_for_training(self, data_sets: Sequence[list[Record]], cfg: CfgNode) -> None:
         """Check and complete the records of all the training sets, in place."""
@@ -60,6 +67,7 @@ class InstanceLabels(Labels):
     are_objects = True
 
     def prepare(self, records: list[Record], name: str, num_classes: int) -> None:
+        super().prepare(records, name, num_classes)
         class_names, metadata = self.classes(name).names, MetadataCatalog.get(name)
         drop_empty_objects(records, class_names, name)
         if metadata.get("crowds") != "ignore" and not metadata.get("public"):
@@ -93,6 +101,8 @@ class PixelLabels(Labels):
         seen: set[int] = set()
         for record in (record for record in records if PixelLabels.key in record):
             record.update(ignore_label=ignore_label, first_label=metadata.get("first_label", 0))
+            if colours := metadata.get("label_colours"):
+                record["label_colours"] = colours
             labels = labels_of(record, num_classes)
             values = set(np.bincount(labels.ravel()).nonzero()[0].tolist())
             record["height"], record["width"] = labels.shape
@@ -135,6 +145,7 @@ class CaptionLabels(Labels):
 
     def prepare(self, records: list[Record], name: str, num_classes: int) -> None:
         """Move the captions out of the evidence, as a captioner is scored on them."""
+        super().prepare(records, name, num_classes)
         for record in records:
             if captions := record["evidence"].captions:
                 record[self.key] = captions

@@ -1,7 +1,8 @@
 """Checks that a data set's objects are ground truth that a model can learn and be scored on."""
 
 import logging
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ def confident_objects(annotations: list[Annotation], min_score: float | None) ->
     """Drop objects that score under `min_score`. If it is None, refuse a file with weak ones."""
 
     def is_below(annotation: Annotation, least: float) -> bool:
-        return annotation.get("score") is not None and float(annotation["score"]) < least
+        return annotation.get("score") not in (None, "") and float(annotation["score"]) < least
 
     if min_score is not None:
         return [annotation for annotation in annotations if not is_below(annotation, min_score)]
@@ -36,16 +37,20 @@ def confident_objects(annotations: list[Annotation], min_score: float | None) ->
 
 
 def drop_empty_objects(records: Sequence[dict], class_names: Sequence[str], dataset: str) -> None:
-    """Remove, in place, objects with neither box nor mask, which tools leave after an erasure."""
-    dropped = []
+    """Remove, in place, the objects that cover no pixel. Tools leave them after an erasure."""
+    dropped = defaultdict(list)
     for record in (record for record in records if "annotations" in record):
-        objects = record["annotations"]
-        dropped += [describe_object(record, a, class_names) for a in objects if _is_empty(a)]
-        record["annotations"] = [annotation for annotation in objects if not _is_empty(annotation)]
-    if dropped:
+        kept = []
+        for annotation in record["annotations"]:
+            if reason := _why_empty(annotation, record):
+                dropped[reason].append(describe_object(record, annotation, class_names))
+            else:
+                kept.append(annotation)
+        record["annotations"] = kept
+    for reason, objects in dropped.items():
         logger.warning(
-            f"Left out {len(dropped)} empty object(s) of '{dataset}', with no box and no mask: "
-            f"{'; '.join(dropped[:5])}."
+            f"Left out {len(objects)} empty object(s) of '{dataset}', {reason}: "
+            f"{'; '.join(objects[:5])}."
         )
 
 
@@ -91,19 +96,26 @@ def check_crowds(records: Sequence[dict], class_names: Sequence[str], dataset: s
                 "CROWDS: objects beside each INSTANCES under EVIDENCE.DATASETS, or set their "
                 "iscrowd to 0. If they are crowds, add CROWDS: ignore."
             )
+    if crowds:
+        logger.warning(
+            f"{crowds.total()} of the {len(objects)} objects of '{dataset}' have iscrowd 1, so "
+            "are neither trained on nor scored. If they are CVAT's brush masks, add CROWDS: "
+            "objects. If they are crowds, CROWDS: ignore turns this note off."
+        )
 
 
 def _name(index: int, class_names: Sequence[str]) -> str:
     return class_names[index] if index < len(class_names) else str(index)
 
 
-def _is_empty(annotation: Annotation) -> bool:
-    width, height = annotation["bbox"][2:4]
+def _why_empty(annotation: Annotation, record: dict) -> str | None:
+    left, top, width, height = annotation["bbox"][:4]
     if annotation["bbox_mode"] == BoxMode.XYXY_ABS:
-        width, height = width - annotation["bbox"][0], height - annotation["bbox"][1]
+        width, height = width - left, height - top
     if width > 0 and height > 0:
-        return False
+        beyond = left >= record.get("width", math.inf) or top >= record.get("height", math.inf)
+        return "outside the image" if beyond or left + width <= 0 or top + height <= 0 else None
     mask = annotation.get("segmentation", [])
-    if isinstance(mask, dict) and not isinstance(mask["counts"], list):
-        return not mask_util.area(mask)
-    return not len(mask)
+    is_compressed = isinstance(mask, dict) and not isinstance(mask["counts"], list)
+    has_mask = mask_util.area(mask) if is_compressed else len(mask)
+    return None if has_mask else "with no box and no mask"

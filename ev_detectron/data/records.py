@@ -12,14 +12,18 @@ from detectron2.utils.file_io import PathManager
 
 from ..errors import InputError
 from ..evidence import ClassNames, Evidence, WordFilter
+from .class_matching import without_classes
 from .datasets.register import check_registered
-from .files.coco import PLACES_KEY, Record
+from .files.coco import IMAGE_PLACE_KEY, PLACES_KEY, Record, read_instances
 from .files.domain_files import origins
 from .labels import InstanceLabels, Labels
+from .objects import check_crowds, drop_empty_objects
 from .record_evidence import with_gathered_evidence
 
 logger = logging.getLogger(__name__)
 _INSTANCES = InstanceLabels()
+# The name of the data set that a training record is from.
+DATASET_KEY = "dataset_name"
 
 
 def load_records(name: str, labels: Labels = _INSTANCES, num_classes: int = 0) -> list[Record]:
@@ -36,6 +40,40 @@ def load_records(name: str, labels: Labels = _INSTANCES, num_classes: int = 0) -
             f"The data set '{name}' needs {error.filename}, which does not exist. "
             "DETECTRON2_DATASETS sets the folder of the built-in data sets."
         ) from None
+    _check_images_and_evidence(records, name)
+    labels.prepare(records, name, num_classes)
+    return records
+
+
+def read_coco_labels(
+    path: str | os.PathLike[str],
+    images: str | os.PathLike[str],
+    *,
+    min_score: float | None = None,
+    crowds: str = "",
+) -> tuple[list[str], list[Record]]:
+    """Read a COCO instances file as training does, with no config and without registering it.
+
+    Args:
+        images: the folder of its images.
+        min_score, crowds: as for `register_coco_evidence`.
+
+    Returns:
+        The class names, and Detectron2's records as `load_records` gives them. An object's
+        "category_id" is an index into the names.
+    """
+    path = os.fspath(path)
+    categories, records = read_instances(path, str(images), min_score=min_score, crowds=crowds)
+    _check_images_and_evidence(records, path)
+    names = without_classes(records, ClassNames(categories.names), categories.placeholders).names
+    drop_empty_objects(records, names, path)
+    if crowds != "ignore":
+        check_crowds(records, names, path)
+    return list(names), records
+
+
+def _check_images_and_evidence(records: list[Record], name: str) -> None:
+    """Refuse missing images, and make each record's `evidence` an `Evidence`, in place."""
     if not records:
         raise InputError(f"The data set '{name}' has no images.")
     if missing := [r["file_name"] for r in records if not PathManager.isfile(r["file_name"])]:
@@ -47,17 +85,17 @@ def load_records(name: str, labels: Labels = _INSTANCES, num_classes: int = 0) -
             records[index] = with_gathered_evidence(record)
         except InputError as error:
             raise InputError(f"Data set '{name}', {record['file_name']}: {error}") from None
-    labels.prepare(records, name, num_classes)
-    return records
 
 
 def skip_unknown_words(records: Sequence[Record], classes: ClassNames, source: str) -> None:
-    """Drop, in place, the tags from evidence files that match no class."""
+    """Drop, in place, the tags from files that match no class."""
     word_filter, tagged = WordFilter(classes), False
-    for record in (record for record in records if PLACES_KEY in record):
-        record["evidence"], _ = word_filter(record["evidence"], record[PLACES_KEY])
-        tagged |= bool(record["evidence"])
-    if word_filter.skipped and not tagged:
+    for record in records:
+        if places := [*record.get(IMAGE_PLACE_KEY, []), *record.get(PLACES_KEY, [])]:
+            record["evidence"], _ = word_filter(record["evidence"], places)
+            tagged |= bool(record["evidence"])
+    # The tags in a COCO file may all be notes, such as "batch 7". An evidence file's may not.
+    if word_filter.skipped and not tagged and any(PLACES_KEY in record for record in records):
         raise InputError(
             f"No tag of {source} names one of the model's classes. {word_filter.summary()}"
         )
@@ -85,7 +123,7 @@ def load_training_records(
             for_task = labels.key in record and not labels.are_domains
             for_dense_heads = origins(record, cfg.MODEL.DENSE.DOMAINS)
             if for_task or for_dense_heads or (for_heads and cfg.EVIDENCE.HEADS):
-                records.append(record)
+                records.append({**record, DATASET_KEY: name})
                 if MetadataCatalog.get(name).get("public"):
                     public.append(image_key(record))
     if not records:

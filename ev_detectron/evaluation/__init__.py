@@ -1,8 +1,16 @@
 """Scoring a conditioned model on a data set."""
 
-from .evaluation_set import EvaluationSet, check_classes
+from .evaluation_set import EvaluationSet, check_classes, match_classes
 from .evaluator import evaluate
 from .tasks import task_of
 from .trials import Trial, run_trials
 
-__all__ = ["EvaluationSet", "Trial", "check_classes", "evaluate", "run_trials", "task_of"]
+__all__ = [
+    "EvaluationSet",
+    "Trial",
+    "check_classes",
+    "evaluate",
+    "match_classes",
+    "run_trials",
+    "task_of",
+]

@@ -1,33 +1,56 @@
 """The images that a model is scored on, with their evidence and ground truth."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from detectron2.config import CfgNode
 
 from ..conditioning import ConditionedModel
 from ..data import add_oracle_tags, build_test_loader, load_test_records, skip_unknown_words
+from ..data.class_matching import match_by_name
+from ..data.files.coco import Record
 from ..errors import InputError
+from ..evidence import ClassNames
 from ..modeling import EvidenceModel
 from .tasks import task_of
 
 _TAG_FIELDS = {"tags", "absent_tags", "tags_exhaustive", "counts"}
 
 
+def match_classes(model: EvidenceModel, dataset_name: str, records: Sequence[Record]) -> ClassNames:
+    """Renumber a data set's records, in place, as the model's classes of the same names.
+
+    Returns:
+        The classes that the records now have, with the data set's category ids.
+    """
+    classes = task_of(model).labels.classes(dataset_name)
+    if _are_the_models(classes, model, dataset_name):
+        return classes or model.classes
+    # A panoptic model's stuff is no class of objects.
+    names = model.classes.names[: None if model.classifies_pixels else model.classes.num_things]
+    return match_by_name(records, classes, names, dataset_name)
+
+
 def check_classes(model: EvidenceModel, dataset_name: str) -> None:
     """Refuse a data set whose classes differ from the model's, or are in another order."""
     classes = task_of(model).labels.classes(dataset_name)
-    if not (names := classes.names) or not model.has_classes:
-        return
-    if not model.classes:
-        model.set_classes(classes, f"The data set '{dataset_name}'")
-    if not model.classes.matches(names):
+    if not _are_the_models(classes, model, dataset_name):
+        names = classes.names
         raise InputError(
             f"The data set '{dataset_name}' has {len(names)} classes ({', '.join(names[:4])}...), "
             f"and the model has {len(model.classes)} ({', '.join(model.classes.names[:4])}...). "
             "They must be the same, in the same order. "
             "If only the spelling differs, set EVIDENCE.CLASS_NAMES to the data set's names."
         )
+
+
+def _are_the_models(classes: ClassNames, model: EvidenceModel, dataset_name: str) -> bool:
+    """A model whose classes have no names takes these."""
+    if not classes or not model.has_classes:
+        return True
+    if not model.classes:
+        model.set_classes(classes, f"The data set '{dataset_name}'")
+    return model.classes.matches(classes.names)
 
 
 class EvaluationSet:
@@ -46,10 +69,9 @@ class EvaluationSet:
         self.records, self.left_out = load_test_records(
             cfg, name, trained_on, self.labels, model.num_classes
         )
-        check_classes(model, name)
+        self.classes = match_classes(model, name, self.records)
         if len({record["image_id"] for record in self.records}) < len(self.records):
             raise InputError(f"Images of the data set '{name}' share an image_id.")
-        self.classes = self.labels.classes(name) or model.classes
         for record in self.records if self.oracle_tags else []:
             add_oracle_tags(record, self.labels, model.classes, counted=self.oracle_counts)
         skip_unknown_words(self.records, model.classes, f"'{name}'")

@@ -11,7 +11,8 @@ from detectron2.utils import comm
 
 from ..conditioning import STATUSES, ConditionedModel
 from ..consistency import ConsistencyEnergy
-from ..errors import require
+from ..data.files.label_files import CLASS_INDICES_KEY
+from ..errors import InputError, require
 from ..inference.energy import WithEnergy
 from ..outputs.base import Result
 from .energy import energy_scores
@@ -124,6 +125,11 @@ def evaluate(
     Args:
         evaluator: gives the task's scores and files, in place of the usual ones.
     """
+    if evaluator and any(CLASS_INDICES_KEY in record for record in data.records):
+        raise InputError(
+            f"The classes of '{data.name}' are not numbered as the model's, which an evaluator of "
+            "your own would not know. List the same classes in the same order."
+        )
     data.check(conditioned)
     folder = Path(output_dir)
     ours = EvidenceEvaluator(cfg, data, folder, energy, stock_files=evaluator is None)

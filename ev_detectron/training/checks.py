@@ -1,26 +1,39 @@
 """Checks before the first step, so that a mistake does not cost a whole run."""
 
 import logging
+import math
 from collections.abc import Collection, Sequence
 
 from detectron2.config import CfgNode
+from detectron2.data import MetadataCatalog
 
 from ..conditioning import ConditionedModel
 from ..consistency.configured import FUNCTIONS_PREFIX
 from ..data import skip_unknown_words
 from ..data.files.coco import Record
+from ..data.files.image_paths import check_image_sizes
+from ..data.records import DATASET_KEY
 from ..errors import InputError
-from ..evaluation import EvaluationSet, check_classes, task_of
+from ..evaluation import EvaluationSet, match_classes, task_of
 from ..modeling import EvidenceHead, EvidenceModel
 from ..modeling.trainable import trainable_values
 
 logger = logging.getLogger(__name__)
+# Of a larger training set, only so many images are opened before the first step.
+_MAX_CHECKED_IMAGES = 5000
 
 
 def check_training_sets(cfg: CfgNode, model: EvidenceModel, records: Sequence[Record]) -> None:
-    """Refuse classes and evidence that do not fit the model. Drops unknown tags from `records`."""
-    for name in cfg.DATASETS.TRAIN:
-        check_classes(model, name)
+    """Refuse classes and evidence that do not fit the model, and images that do not fit labels.
+
+    `records` get the model's class indices, and lose their unknown tags.
+    """
+    for name in dict.fromkeys(cfg.DATASETS.TRAIN):
+        data_set = [record for record in records if record[DATASET_KEY] == name]
+        match_classes(model, name, data_set)
+        _check_images(name, data_set[:: math.ceil(len(data_set) / _MAX_CHECKED_IMAGES) or 1])
+    if cfg.EVIDENCE.HEADS:
+        _check_distinct_names(model, records)
     skip_unknown_words(records, model.classes, "DATASETS.TRAIN")
     for record in records:
         try:
@@ -34,11 +47,31 @@ def check_test_sets(cfg: CfgNode, model: EvidenceModel, training_images: Collect
     for name in cfg.DATASETS.TEST:
         try:
             test_set = EvaluationSet(cfg, name, model, training_images)
+            _check_images(name, test_set.records)
+            # This names the labels that a measure cannot use.
+            test_set.task.scoring(cfg, test_set)
         except InputError as error:
             raise InputError(
                 f"{error}\nIt is in DATASETS.TEST. To train without scoring, set that to []."
             ) from None
         test_set.check(ConditionedModel(cfg, model))
+
+
+def _check_distinct_names(model: EvidenceModel, records: Sequence[Record]) -> None:
+    """The heads' tags are the names of an image's labels, so each must name one class."""
+    names, labels = model.classes.names, task_of(model).labels
+    if len(set(names)) == len(names):
+        return
+    for index in sorted({index for record in records for index in labels.present(record) or ()}):
+        if names.count(names[index]) > 1 and index not in model.classes.background:
+            raise InputError(
+                f"Two classes of DATASETS.TRAIN are named '{names[index]}'. Rename one of them."
+            )
+
+
+def _check_images(name: str, records: Sequence[Record]) -> None:
+    if not MetadataCatalog.get(name).get("public"):
+        check_image_sizes(records)
 
 
 def check_loaded_weights(

@@ -70,5 +70,5 @@ def test_training_images_leave_the_ground_truth_too(trained_cfg, own_records):
 
 
 def test_a_data_set_with_other_classes_is_refused(trained_cfg):
-    with pytest.raises(InputError, match="has 3 classes"):
-        evaluate(trained_cfg("EVIDENCE.CLASS_NAMES", CLASS_NAMES[::-1]))
+    with pytest.raises(InputError, match="the model lacks 'green box'"):
+        evaluate(trained_cfg("EVIDENCE.CLASS_NAMES", ["red box", "green ball", "blue ball"]))

@@ -8,14 +8,16 @@ from typing import Any
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from ...errors import InputError, require, suggestion
-from ...evidence import Evidence, gather_evidence
+from ...evidence import ClassNames, Evidence, gather_evidence
 from ...evidence.readers.file_names import FileIndex
 from ...evidence.readers.rows import Columns
 from ...evidence.readers.sources import BESIDE_IMAGES, list_images
-from ..files.class_files import read_class_names, without_void
-from ..files.coco import Record, add_captions, load_user_instances, merge_evidence
+from ..files.class_files import read_class_file, without_void
+from ..files.coco import Record, add_captions, merge_evidence, read_instances
+from ..files.coco.values import as_id
+from ..files.image_paths import list_files
 from ..files.images import IMAGE_SUFFIXES
-from ..files.label_files import list_files, pair_files, read_lines
+from ..files.label_files import pair_files, read_lines
 
 logger = logging.getLogger(__name__)
 
@@ -72,10 +74,10 @@ def _with_evidence(
         return records
 
     files, matched = FileIndex(paths, names), 0
-    by_id = {record.get("image_id"): index for index, record in enumerate(records)}
+    by_id = {as_id(record.get("image_id")): index for index, record in enumerate(records)}
     for key, evidence in source.items():
         index = files.find(key) if isinstance(key, str) else None
-        if (index := by_id.get(key) if index is None else index) is not None:
+        if (index := by_id.get(as_id(key)) if index is None else index) is not None:
             merge_evidence(records[index], Evidence.parse(evidence))
             matched += 1
     if records and not matched:
@@ -121,9 +123,7 @@ def register_coco_evidence(
         require_paths(name, images, instances, captions)
         records, reader = [], Columns(columns)
         if instances:
-            records = load_user_instances(
-                instances, images, name, min_score=min_score, crowds_as_objects=crowds == "objects"
-            )
+            records = load_coco_file(name, instances, images, min_score=min_score, crowds=crowds)
         if captions:
             add_captions(records, captions, images)
         if not instances and not captions:
@@ -133,6 +133,34 @@ def register_coco_evidence(
 
     DatasetCatalog.register(name, load)
     MetadataCatalog.get(name).set(image_root=images, evaluator_type="coco", crowds=crowds)
+
+
+def load_coco_file(
+    name: str, path: str, images: str, *, min_score: float | None = None, crowds: str = ""
+) -> list[Record]:
+    """Read an instances file, and its classes into the data set's metadata."""
+    categories, records = read_instances(path, images, min_score=min_score, crowds=crowds)
+    set_thing_classes(name, ClassNames(categories.names, categories.ids), categories.placeholders)
+    return records
+
+
+def set_thing_classes(name: str, classes: ClassNames, placeholders: Sequence[int] = ()) -> None:
+    """Set the classes that the records last loaded from a data set are numbered by.
+
+    Args:
+        placeholders: the indices of those that a model need not have.
+    """
+    replace_metadata(
+        name,
+        thing_classes=classes.names,
+        thing_dataset_id_to_contiguous_id={key: i for i, key in enumerate(classes.category_ids)},
+        placeholder_classes=placeholders,
+    )
+
+
+def replace_metadata(name: str, **values: Any) -> None:
+    """As `Metadata.set`, which refuses to change a value, though a file may be read again."""
+    vars(MetadataCatalog.get(name)).update(values)
 
 
 def _image_names(images: str, evidence: str, columns: Columns) -> list[str]:
@@ -156,7 +184,8 @@ def register_label_maps(
     """Register a semantic segmentation data set from a folder of images and one of label PNGs.
 
     Args:
-        labels: holds a palette or grey PNG of class indices for each image, under the same name.
+        labels: holds a palette or grey PNG of class indices for each image, under the same name
+            or with "_mask" added. With CVAT's class file, the PNGs may hold its colours.
         classes: the names in order, or a text file with one a line, or the class file of
             labelme, CVAT or Roboflow. By default, the model's.
         split: a text file that lists the images to take, one a line. By default, all.
@@ -198,7 +227,8 @@ def load_label_maps(
     class_file, metadata = classes if isinstance(classes, str) else "", MetadataCatalog.get(name)
     require_paths(name, images, labels, class_file, split)
     if class_file:
-        metadata.stuff_classes = read_class_names(class_file, metadata.ignore_label)
+        names, colours = read_class_file(class_file, metadata.ignore_label)
+        replace_metadata(name, stuff_classes=names, label_colours=colours)
     return pair_files(images, labels, read_lines(split) if split else None)
 
 

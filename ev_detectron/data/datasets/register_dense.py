@@ -14,6 +14,7 @@ from .register import (
     check_registered,
     check_unregistered,
     load_label_maps,
+    replace_metadata,
     require_paths,
     set_label_map_metadata,
 )
@@ -123,7 +124,7 @@ def register_variant(
     def copy_metadata() -> None:
         known = MetadataCatalog.get(source).as_dict()
         not_copied = ("name", "config_files", "json_file")
-        MetadataCatalog.get(name).set(**{k: v for k, v in known.items() if k not in not_copied})
+        replace_metadata(name, **{k: v for k, v in known.items() if k not in not_copied})
 
     def load() -> list[Record]:
         records = DatasetCatalog.get(source)

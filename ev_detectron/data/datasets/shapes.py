@@ -13,7 +13,8 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from PIL import Image
 
 from ...runtime.disk_cache import cache_folder
-from ..files.coco import Record, load_user_instances
+from ..files.coco import Record
+from .register import load_coco_file
 
 # In the folder's name. Raise it whenever the drawings change.
 _VERSION = 1
@@ -81,7 +82,7 @@ def _load(name: str, split: str) -> list[Record]:
             # Another process may have finished the same drawings first.
             with suppress(OSError):
                 drawn.rename(folder)
-    return load_user_instances(str(folder / "instances.json"), str(folder), name)
+    return load_coco_file(name, str(folder / "instances.json"), str(folder))
 
 
 def _register() -> None:

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pycocotools.mask as mask_util
 from detectron2.structures import BoxMode
 
+from ...data.files.coco.geometry import as_rle
 from ...data.files.images import read_image
 
 if TYPE_CHECKING:
@@ -48,14 +48,9 @@ def geometry(annotation: dict[str, Any], height: int, width: int) -> dict[str, A
         left, top, right, bottom = box[0], box[1], box[0] + box[2], box[1] + box[3]
         shape = [[left, top, right, top, right, bottom, left, bottom]]
     if shape is not None:
-        if isinstance(shape, np.ndarray):
-            shape = mask_util.encode(np.asfortranarray(shape, dtype=np.uint8))
-        elif isinstance(shape, list):
-            shape = mask_util.merge(mask_util.frPyObjects([list(p) for p in shape], height, width))
-        elif isinstance(shape["counts"], list):
-            shape = mask_util.frPyObjects(shape, height, width)
+        shape = as_rle(shape, height, width)
         counts = shape["counts"] if isinstance(shape["counts"], str) else shape["counts"].decode()
         fields["segmentation"] = {"size": list(shape["size"]), "counts": counts}
         fields["area"] = float(mask_util.area(shape))
-    fields["area"] = float(annotation.get("area", fields["area"]))
+    fields["area"] = float(annotation.get("area") or fields["area"])
     return fields

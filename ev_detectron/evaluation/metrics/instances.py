@@ -58,7 +58,8 @@ class InstanceScoring(Scoring):
         if not data.labelled:
             # COCOEvaluator then saves the predictions without scoring them.
             del truth["annotations"]
-        indices = {number: index for index, number in enumerate(data.classes.category_ids)}
+        # COCOEvaluator names each class's AP in the order of the category ids.
+        indices = {number: index for index, number in enumerate(sorted(data.classes.category_ids))}
         by_image: dict[Any, list] = {r["image_id"]: [] for r in data.labelled or data.records}
         for result in (result for result in results if result["image_id"] in by_image):
             by_image[result["image_id"]].append(
@@ -94,9 +95,10 @@ def _coco_evaluator(
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "ground_truth.json")
         path.write_text(json.dumps(truth))
+        names = {category["id"]: category["name"] for category in truth["categories"]}
         MetadataCatalog.get(folder).set(
             json_file=str(path),
-            thing_classes=[category["name"] for category in truth["categories"]],
+            thing_classes=[names[number] for number in indices],
             thing_dataset_id_to_contiguous_id=indices,
         )
         evaluator = COCOEvaluator(folder, tasks=tasks, distributed=False, output_dir=output_dir)

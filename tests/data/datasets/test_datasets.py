@@ -188,7 +188,7 @@ def test_a_class_of_crowds_stops_until_the_user_says_what_they_are(files, new_cf
 
 def test_a_polygon_of_two_points_keeps_its_box(files, new_cfg):
     total = count_objects(register(**files))
-    edit(files["instances"], lambda c: c["annotations"][0].update(segmentation=[[1, 2, 30, 40]]))
+    edit(files["instances"], lambda c: c["annotations"][0].update(segmentation=[[1, 2, 3, 4]]))
     name = register(**files)
     assert count_objects(name) == total
     load_training_records(new_cfg("DATASETS.TRAIN", [name], "MODEL.MASK_ON", False))
@@ -266,11 +266,21 @@ def test_training_images_are_left_out(files, new_cfg):
 
 @pytest.mark.parametrize("split", ["TRAIN", "TEST"])
 def test_an_unknown_tag_names_its_image_unless_it_is_an_alias(files, new_cfg, split):
-    edit(files["instances"], lambda c: c["images"][1].update(tags=["brick"]))
-    opts = [f"DATASETS.{split}", [register(**files)]]
+    add_evidence(name := register(**files), {"own_1.png": {"tags": ["brick"]}})
+    opts = [f"DATASETS.{split}", [name]]
     with pytest.raises(InputError, match=r"own_1\.png: Unknown tag 'brick'"):
         EvidenceTrainer(new_cfg(*opts))
     EvidenceTrainer(new_cfg(*opts, "EVIDENCE.ALIASES", "{red box: [brick]}"))
+
+
+def test_a_tools_own_image_fields_are_skipped_with_a_note(files, new_cfg, monkeypatch):
+    edit(files["instances"], lambda c: c["images"][1].update(tags=["batch 7"], objects=2))
+    warnings = []
+    monkeypatch.setattr("logging.Logger.warning", lambda _, text: warnings.append(text))
+    cfg, name = new_cfg(), register(images=files["images"], instances=files["instances"])
+    assert not EvaluationSet(cfg, name, build_model(cfg)).records[1]["evidence"]
+    assert "'batch 7'" in warnings[-1]
+    assert "image 1: 'objects'" in warnings[0]
 
 
 @pytest.mark.parametrize("split", ["TRAIN", "TEST"])

@@ -10,8 +10,8 @@ from support import CLASS_NAMES, save_palette_png
 from ev_detectron import InputError, register_label_maps
 from ev_detectron.data import load_records
 from ev_detectron.data.datasets.builtin import SPLITS
-from ev_detectron.data.files.class_files import read_class_names
-from ev_detectron.data.files.label_files import read_labels, read_lines
+from ev_detectron.data.files.class_files import read_class_file
+from ev_detectron.data.files.label_files import labels_of, read_labels, read_lines
 from ev_detectron.data.labels import PixelLabels
 from ev_detectron.data.mapper import SemSegTrainMapper
 from ev_detectron.evidence import ClassNames
@@ -89,6 +89,42 @@ def test_labels_may_lie_beside_or_below_the_images(folder):
     assert len(load(folder, labels=str(folder / "images"))) == 2
 
 
+@pytest.mark.parametrize("suffix", [".jpg", ".png"])
+@pytest.mark.parametrize("labels", ["images", "labels"])
+def test_a_label_map_may_add_mask_to_its_images_name(tmp_path, suffix, labels):
+    for name in ("images", "labels"):
+        (tmp_path / name).mkdir()
+    stems = ["a_jpg.rf.01", "face_mask"]
+    for stem in stems:
+        Image.new("RGB", (3, 2)).save(tmp_path / f"images/{stem}{suffix}")
+        Image.fromarray(INDICES).save(tmp_path / labels / f"{stem}_mask.png")
+    records = load(tmp_path, labels=str(tmp_path / labels))
+    assert {record["image_id"]: record["sem_seg_file_name"] for record in records} == {
+        stem: str(tmp_path / labels / f"{stem}_mask.png") for stem in stems
+    }
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P"])
+def test_cvats_coloured_maps_are_read_by_its_class_file(folder, mode):
+    rows = "# label:color_rgb:parts:actions\nsky:0,0,0::\ncat:250,50,83::\ndog:{}::\n"
+    (classes := folder / "labelmap.txt").write_text(rows.format("2,2,2"))
+    colours = np.array([[0, 0, 0], [250, 50, 83], [2, 2, 2]], np.uint8)
+    expected = [[2, 1, 1], [0, 2, 1]]
+    image = Image.fromarray(colours[expected])
+    (image.quantize() if mode == "P" else image.convert(mode)).save(folder / "labels/a.png")
+    painted, indexed = load(folder, classes=str(classes))
+    assert labels_of(painted, 3).tolist() == expected
+    assert labels_of(indexed, 3).tolist() == [[0, 1, 3], [2, 2, 0]]
+
+    image.save(folder / "labels/a.png")
+    classes.write_text(rows.format("7,8,9"))
+    with pytest.raises(InputError, match=r"a\.png: the class file does not list .* \(2, 2, 2\)"):
+        load(folder, classes=str(classes))
+    classes.write_text(rows.format("2,2,2") + "cow:2,2,2::")
+    with pytest.raises(InputError, match="to two classes"):
+        load(folder, classes=str(classes))
+
+
 def test_lists_are_read_as_people_save_them(folder):
     (folder / "split.txt").write_bytes(b"\xef\xbb\xbf\r\n .\\sub\\B.jpg \r\n\r\nsub/b\r\n")
     (folder / "classes.txt").write_bytes(b"\xef\xbb\xbfsky\r\ncat \r\n\r\ndog")
@@ -112,8 +148,10 @@ def test_lists_are_read_as_people_save_them(folder):
         "Pixel Value, Class\n0, sky\n2, hot dog\n1, cat\n255, void\n",
         "class_name\nsky\ncat\nhot dog\n",
         "0 sky\n1 cat\n2 hot dog\n",
+        'id,name\n0,sky\n1,cat\n2,"hot dog"\n',
+        "name,r,g,b\nsky,0,0,0\ncat, 9, 0, 0\nhot dog,0,9,0\n",
     ],
-    ids=["labelme", "cvat", "roboflow", "heading", "numbered"],
+    ids=["labelme", "cvat", "roboflow", "heading", "numbered", "table", "colours"],
 )
 def test_a_tools_class_file_gives_each_value_its_own_name(folder, text):
     (folder / "classes.txt").write_text(text)
@@ -125,10 +163,10 @@ def test_a_tools_class_file_gives_each_value_its_own_name(folder, text):
 
 def test_numbers_in_a_class_file_are_pixel_values_only_if_they_count_from_zero(tmp_path):
     (path := tmp_path / "classes.txt").write_text("1 euro\n2 euro\n")
-    assert read_class_names(str(path), 255) == ["1 euro", "2 euro"]
+    assert read_class_file(str(path), 255).names == ["1 euro", "2 euro"]
     path.write_text("Pixel Value, Class\n0, sky\n5, cat\n")
     with pytest.raises(InputError, match=r"classes\.txt must have a row for each pixel value"):
-        read_class_names(str(path), 255)
+        read_class_file(str(path), 255)
 
 
 def test_training_tags_are_true_of_the_crop_and_never_name_the_background(deeplab, image_folder):
