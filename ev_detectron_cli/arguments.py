@@ -65,6 +65,8 @@ def _predict(parser: Parser) -> None:
     for flag, text in (
         ("--polygons", "write masks as polygons, and not as RLE"),
         ("--yolo", "also write a YOLO data set"),
+        ("--cvat", "also write the photos and labels for a CVAT task"),
+        ("--label-studio", "also write the photos and labels for a Label Studio project"),
         ("--accepted-only", "export just the images that a person has accepted"),
         ("--no-pictures", "draw no before and after"),
     ):

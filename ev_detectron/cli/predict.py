@@ -11,7 +11,7 @@ from ..evidence import Evidence
 from ..evidence.readers.rows import split_counts, split_tags
 from ..evidence.text.words import fold
 from ..labelling import Export, LabellingProject, Plan
-from ..labelling.exports.exporter import PREDICTIONS
+from ..labelling.exports.exporter import PREDICTIONS, ExportOptions
 from ..review.report import REPORT
 from .projects import label_and_export, run_in_processes
 
@@ -55,8 +55,7 @@ def _predict(cfg: CfgNode, args: argparse.Namespace) -> str | None:
         picture_score=args.min_score,
         drop_missing=args.drop_missing,
     )
-    options = {"min_score": args.min_score, "polygons": args.polygons, "yolo": args.yolo}
-    options["accepted_only"] = args.accepted_only
+    options = {key: getattr(args, key) for key in ExportOptions._fields}
     if not args.export_only:
         project.check_export(**options)
     export = partial(project.export, **options)

@@ -19,6 +19,8 @@ from .common import config_from
 _FLAGS = {
     **{name: f"--{name}" for name in ("output", "evidence", "exhaustive", "polygons", "yolo")},
     "model": "--config-file or --model",
+    "cvat": "--cvat",
+    "label_studio": "--label-studio",
     "min_score": "--min-score",
     "accepted_only": "--accepted-only",
     "overwrite=True": "--overwrite",

@@ -117,20 +117,25 @@ class LabellingProject(Project):
         min_score: float | None = None,
         polygons: bool = False,
         yolo: bool = False,
+        cvat: bool = False,
+        label_studio: bool = False,
         accepted_only: bool = False,
     ) -> Export:
-        """Replace `predictions.json`, `report.html` and `yolo/` together, from the stored results.
+        """Replace `predictions.json`, `report.html` and the tools' folders together.
 
-        It predicts nothing. In `yolo/`, only the files of images that have changed are written.
+        It predicts nothing, and copies a photo only once. A tool's folder that is there already is
+        always kept in step.
 
         Args:
             min_score: from 0 to 1. Weaker annotations are left out, of the report and the pictures
-                too. Without it, those two show the objects from 0.7 up.
+                too. Without it, those two, CVAT and Label Studio get the objects from 0.7 up.
             polygons: write masks as polygons, and not as RLE.
-            yolo: add a YOLO data set. One that is there already is always kept in step.
+            yolo: add a YOLO data set, in `yolo/`.
+            cvat: add the photos and labels for a CVAT task, in `cvat/`.
+            label_studio: add those for a Label Studio project, in `label_studio/`.
             accepted_only: export just the images that a person has accepted. The report has all.
         """
-        options = ExportOptions(min_score, polygons, yolo, accepted_only)
+        options = ExportOptions(min_score, polygons, yolo, accepted_only, cvat, label_studio)
         return self._on_main_locked(lambda: self._export(options))
 
     def check_export(
@@ -139,10 +144,13 @@ class LabellingProject(Project):
         min_score: float | None = None,
         polygons: bool = False,
         yolo: bool = False,
+        cvat: bool = False,
+        label_studio: bool = False,
         accepted_only: bool = False,
     ) -> None:
         """Raise now the `InputError` that `export` would raise after a long `label`."""
-        (options := ExportOptions(min_score, polygons, yolo, accepted_only)).check(self._setup)
+        options = ExportOptions(min_score, polygons, yolo, accepted_only, cvat, label_studio)
+        options.check(self._setup)
         self._refresh()
         if accepted_only and not any(c.accepted for c in self._corrections.by_name.values()):
             raise InputError(NONE_ACCEPTED)

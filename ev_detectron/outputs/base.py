@@ -78,7 +78,8 @@ class Presenter:
         kept = (found for found in annotations if found.get("score", -1) >= self.min_score)
         return sorted({names[found["category_id"]] for found in kept})
 
-    def color(self, class_index: int) -> Color:
+    @staticmethod
+    def color(class_index: int) -> Color:
         """By class, so that before and after agree. Golden-ratio steps keep the hues apart."""
         red, green, blue = colorsys.hsv_to_rgb(0.618 * class_index % 1, 0.85, 255)
         return round(red), round(green), round(blue)

@@ -10,6 +10,17 @@ import pycocotools.mask as mask_util
 _TOLERANCE, _TOLERANCE_SHARE = 0.75, 0.0005
 
 
+def with_polygons(annotations: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The annotations with COCO polygons in place of RLE. Empty masks are dropped."""
+    converted = []
+    for annotation in annotations:
+        if not isinstance(mask := annotation.get("segmentation"), dict):
+            converted.append(annotation)
+        elif rings := outlines(mask):
+            converted.append({**annotation, "segmentation": [r.ravel().tolist() for r in rings]})
+    return converted
+
+
 def outlines(rle: dict[str, Any]) -> list[np.ndarray]:
     """The (points, 2) corners of each part of a mask. A slit of no width leads to each hole."""
     return [joined(part) for part in rings_by_part(rle)]
@@ -30,6 +41,11 @@ def rings_by_part(rle: dict[str, Any]) -> list[list[np.ndarray]]:
         if parent >= 0:
             parts[parent].append(ring)
     return list(parts.values())
+
+
+def single_polygon(polygons: list[list[float]]) -> np.ndarray:
+    """The (points, 2) corners of one path round all of an object's COCO polygons."""
+    return joined([np.reshape(polygon, (-1, 2)) for polygon in polygons])
 
 
 def joined(rings: list[np.ndarray]) -> np.ndarray:

@@ -224,7 +224,7 @@ def test_outlines_that_do_not_fit_leave_the_masks_as_they_are(
     cli, arguments, out, monkeypatch, capsys
 ):
     before = predictions(out)
-    monkeypatch.setattr("ev_detectron.labelling.exports.yolo.outlines", raiser(MemoryError))
+    monkeypatch.setattr("ev_detectron.outputs.polygons.outlines", raiser(MemoryError))
     assert "3 of them keep their stored results" in cli(*arguments("out"), "--polygons")
     assert "Ran out of memory" in capsys.readouterr().err
     assert predictions(out) == before

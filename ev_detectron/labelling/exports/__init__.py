@@ -1,1 +1,1 @@
-"""What a folder's stored results are turned into: COCO, YOLO, and pictures at the same cut."""
+"""What a folder's stored results are turned into: COCO, other tools' data sets, and pictures."""

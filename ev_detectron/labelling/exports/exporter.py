@@ -1,4 +1,4 @@
-"""The files for the next tool: a COCO data set, and a YOLO one."""
+"""The files for the next tool: a COCO data set, and folders for YOLO, CVAT and Label Studio."""
 
 import json
 from collections import Counter
@@ -8,15 +8,22 @@ from typing import Any, NamedTuple
 
 import pycocotools.mask as mask_util
 
+from ...conditioning.regions import CONFIDENT_SCORE
 from ...errors import InputError
+from ...outputs.polygons import with_polygons
 from ..failures import failure_of
 from ..setups import Setup
 from ..store import SUMMARY, Record, Store
-from .yolo import YOLO_CONFIG, Annotation, YoloExport, with_polygons
+from .cvat import CvatExport
+from .data_set import Annotation, DataSet, Selection
+from .label_studio import LabelStudioExport
+from .pictures import presenter_at
+from .yolo import YoloExport
 
 PREDICTIONS_VERSION = 1
 PREDICTIONS = "predictions.json"
 NONE_ACCEPTED = "`accepted_only` finds no accepted image. `ev-detectron review` accepts them."
+_DATA_SETS = (YoloExport, CvatExport, LabelStudioExport)
 
 
 @dataclass
@@ -26,7 +33,7 @@ class Export:
     Attributes:
         images: the names of the images that it lists, in order.
         conditioning: how many of them have each "conditioning" status.
-        failed: by name, why an image lacks its polygons or is left out of `yolo/`.
+        failed: by name, why an image lacks its polygons or is left out of a tool's folder.
         notes: what else the user should know.
     """
 
@@ -43,20 +50,22 @@ class ExportOptions(NamedTuple):
     polygons: bool = False
     yolo: bool = False
     accepted_only: bool = False
+    cvat: bool = False
+    label_studio: bool = False
 
     def check(self, setup: Setup) -> None:
         """Raise `InputError` unless they suit the results of `setup`."""
         if not 0 <= (self.min_score or 0) <= 1:
             raise InputError(f"`min_score` must be from 0 to 1, not {self.min_score}.")
-        if not setup.has_labels and self != ExportOptions():
+        given = [key for key, value in self._asdict().items() if value != self._field_defaults[key]]
+        if given and not setup.has_labels:
             raise InputError(
-                "`min_score`, `polygons`, `yolo` and `accepted_only` need a model that predicts "
-                "objects or a label map."
+                f"Options such as `{given[0]}` need a model that predicts objects or a label map."
             )
 
 
 class Exporter:
-    """Drafts the exports of the images `names`. A `yolo/` that is there is always one of them.
+    """Drafts the exports of the images `names`. A tool's folder that is there is always one.
 
     Attributes:
         drafted, kept, summary: the files, kept files and content for the summary's commit.
@@ -71,21 +80,18 @@ class Exporter:
         self.drafted = [PREDICTIONS]
         self.kept: dict[str, str] = {}
         self.summary: dict[str, Any] = {"images": list(names), "options": options._asdict()}
-        self._yolo, self._yolo_min_score = None, options.min_score
-        self._yolo_accepted_only = options.accepted_only
-        earlier = (store.content(SUMMARY) or {}).get("yolo", {})
-        has_yolo = YOLO_CONFIG in store.files(SUMMARY) and (store.folder / "yolo").is_dir()
-        if options.yolo or (has_yolo and setup.has_labels):
-            self._yolo = YoloExport(store, setup, names, earlier.get("images", {}))
-            if not options.yolo and options.min_score is None:
-                self._yolo_min_score = earlier["min_score"] if earlier else _released_score(store)
-            if not options.yolo:
-                self._yolo_accepted_only |= earlier.get("accepted_only", False)
+        self._data_sets = [
+            _data_set(kind, store, setup, names, options)
+            for kind in _DATA_SETS
+            if getattr(options, kind.NAME) or (setup.has_labels and kind.is_in(store))
+        ]
+        # The folders that lack weak detections though no cut was asked for.
+        self._cut_by_default: set[str] = set()
 
     @property
     def files(self) -> list[str]:
         """The files that `draft` may write anew."""
-        return [PREDICTIONS, *(self._yolo.files if self._yolo else [])]
+        return [PREDICTIONS, *(file for data_set in self._data_sets for file in data_set.files)]
 
     def draft(self, records: Mapping[str, Record], results: Iterable[dict[str, Any]]) -> Export:
         """Stream the images' results into scratch files."""
@@ -110,34 +116,80 @@ class Exporter:
             listed = "" if setup.task == "caption" else f'"categories": {categories},\n'
             file.write(f'],\n{listed}"images": {json.dumps(images)}}}\n')
         self._export.conditioning.update(image["conditioning"] for image in images)
-        if self._yolo:
-            self._export.notes += self._yolo.finish()
-            self.drafted, self.kept = [PREDICTIONS, *self._yolo.drafted], self._yolo.kept
-            self.summary["yolo"] = {"min_score": self._yolo_min_score, "images": self._yolo.images}
-            self.summary["yolo"]["accepted_only"] = self._yolo_accepted_only
+        for data_set in self._data_sets:
+            self._export.notes += data_set.finish()
+            self.drafted += sorted(data_set.drafted)
+            self.kept |= data_set.kept
+            self.summary[data_set.NAME] = {
+                **data_set.selection._asdict(),
+                "images": data_set.images,
+            }
+        if self._cut_by_default:
+            self._export.notes.append(
+                f"Objects under a score of {CONFIDENT_SCORE} are left out of "
+                f"{_folders(self._cut_by_default)}, as in the report. `min_score` sets another cut."
+            )
         if self._options.accepted_only and not images:
             raise InputError(NONE_ACCEPTED)
         return self._export
 
     def _add_image(self, record: Record, result: dict[str, Any]) -> list[Annotation]:
-        """One image's COCO annotations. Adds it to the YOLO data set too."""
-        options, stored = self._options, result["annotations"]
-        annotations = exported_annotations(stored, ExportOptions(options.min_score))
+        """One image's COCO annotations. Adds it to the tools' folders too."""
+        name, accepted = record["name"], result["image"].get("accepted")
+        annotations = exported_annotations(
+            result["annotations"], ExportOptions(self._options.min_score)
+        )
+        wanted = [s for s in self._data_sets if accepted or not s.selection.accepted_only]
+        reason, left_out = "", []
         try:
-            if options.polygons:
-                annotations = with_polygons(annotations)
-            if self._yolo_accepted_only and not result["image"].get("accepted"):
-                return annotations
-            if self._yolo and self._yolo_min_score == options.min_score:
-                self._yolo.add(record, result, annotations)
-            elif self._yolo:
-                for_yolo = exported_annotations(stored, ExportOptions(self._yolo_min_score))
-                self._yolo.add(record, result, for_yolo)
+            annotations = with_polygons(annotations) if self._options.polygons else annotations
         except Exception as error:
-            reason = failure_of(record["name"], error)
-            outcome = "It is left out of yolo/." if self._yolo else "Its masks stay RLE."
-            self._export.failed[record["name"]] = f"{reason} {outcome}"
+            reason, left_out, wanted = failure_of(name, error), [s.NAME for s in wanted], []
+        for data_set in wanted:
+            try:
+                data_set.add(record, result, self._selected(data_set, result, annotations))
+            except Exception as error:
+                reason, left_out = failure_of(name, error), [*left_out, data_set.NAME]
+        if reason:
+            outcome = (
+                f"It is left out of {_folders(left_out)}." if left_out else "Its masks stay RLE."
+            )
+            self._export.failed[name] = f"{reason} {outcome}"
         return annotations
+
+    def _selected(
+        self, data_set: DataSet, result: dict[str, Any], annotations: list[Annotation]
+    ) -> list[Annotation]:
+        """Those of an image's COCO annotations that go into a tool's folder."""
+        min_score = given = data_set.selection.min_score
+        if data_set.IS_FOR_EDITING:
+            min_score = presenter_at(self._setup, result, given).min_score
+        selected = [found for found in annotations if found["score"] >= (min_score or 0)]
+        if given is None and len(selected) < len(annotations):
+            self._cut_by_default.add(data_set.NAME)
+        # An empty mask is nothing to edit, and CVAT refuses the whole file for one.
+        selected = [found for found in selected if found["area"]]
+        return with_polygons(selected) if data_set.selection.polygons else selected
+
+
+def _data_set(
+    kind: type[DataSet], store: Store, setup: Setup, names: Sequence[str], options: ExportOptions
+) -> DataSet:
+    """Unless it is asked for by name, it keeps its earlier options where none replaces them."""
+    earlier = (store.content(SUMMARY) or {}).get(kind.NAME, {})
+    min_score, polygons, accepted_only = options.min_score, options.polygons, options.accepted_only
+    if not getattr(options, kind.NAME):
+        if min_score is None:
+            min_score = earlier["min_score"] if earlier else _released_score(store)
+        # YOLO makes its own polygons, and only for the labels that have changed.
+        polygons |= kind.IS_FOR_EDITING and earlier.get("polygons", False)
+        accepted_only |= earlier.get("accepted_only", False)
+    selection = Selection(min_score, polygons, accepted_only)
+    return kind(store, setup, names, selection, earlier.get("images", {}))
+
+
+def _folders(names: Iterable[str]) -> str:
+    return " and ".join(f"{name}/" for name in sorted(names))
 
 
 def exported_annotations(stored: list[Annotation], options: ExportOptions) -> list[Annotation]:
@@ -156,9 +208,10 @@ def _with_area(annotation: Annotation) -> Annotation:
 
 
 def last_options(store: Store) -> ExportOptions:
-    """Those of the folder's last export."""
+    """Those of the folder's last export, less the tools' folders that the user has removed."""
     if options := (store.content(SUMMARY) or {}).get("options"):
-        return ExportOptions(**options)
+        removed = {kind.NAME: False for kind in _DATA_SETS if not kind.is_in(store)}
+        return ExportOptions(**options | removed)
     if (min_score := _released_score(store)) is None and not (store.folder / PREDICTIONS).is_file():
         return ExportOptions()
     with (store.folder / PREDICTIONS).open("rb") as file:
