@@ -12,11 +12,13 @@ import pytest
 from output_folders import brush_mask, contents
 from PIL import Image
 from pycocotools.coco import COCO
-from rectangles import NAMES, SIZE, SURE, Folder, centre, painted, pixels_of
+from rectangles import NAMES, SCENE, SIZE, SURE, Folder, centre, painted, pixels_of
 
 from ev_detectron import LabellingProject
+from ev_detectron.labelling.exports import label_studio
 from ev_detectron.labelling.exports.data_set import label_names
 from ev_detectron.labelling.setups import Setup
+from ev_detectron.outputs.brushes import brush_rle
 from ev_detectron.review.folder import actions
 from ev_detectron.review.folder.session import open_session
 
@@ -115,7 +117,7 @@ def test_any_photo_arrives_upright_under_a_name_that_finds_it(tmp_path):
     turned[0x0112] = 6
     (folder.photos / "my trip").mkdir()
     Image.fromarray(np.rot90(painted())).save(folder.photos / "my trip/a.png", exif=turned)
-    names = ['<b>"R&D"</b>', "grün", "blue"]
+    names = ['<b>"R&D"</b>', "grün $5", "blue"]
     assert folder.predict(*BOTH, opts=["EVIDENCE.CLASS_NAMES", names]) is None
     assert_objects(folder.labels, *[[(names[0], RED), (names[1], GREEN)]] * 4)
     for images in (in_cvat(folder.labels), in_label_studio(folder.labels)):
@@ -125,6 +127,8 @@ def test_any_photo_arrives_upright_under_a_name_that_finds_it(tmp_path):
                 assert copy.format == "PNG" and not copy.getexif()
                 assert np.array_equal(copy, painted())
     assert not any('"' in path.name for path, _ in in_cvat(folder.labels))
+    config = ElementTree.parse(folder.labels / "label_studio/config.xml")
+    assert [label.get("html") for label in config.iter("Label")] == [None, "grün &#36;5", None]
     assert "my trip/a.png" in [task["data"]["file_name"] for task in tasks(folder.labels)]
 
 
@@ -178,6 +182,24 @@ def test_switching_on_and_off_predicts_nothing_and_spares_the_users_files(tmp_pa
         session.export()
     assert [path.name for path in folder.labels.glob("[!.]*") if path.is_dir()] == ["cvat"]
     assert (theirs.read_text(), edited.read_text(), labelled) == ("mine", "retouched", [])
+
+
+def test_only_new_masks_are_encoded_and_edited_tasks_are_refused(tmp_path, monkeypatch, capsys):
+    folder, encoded = Folder(tmp_path, ("a.png", "b.png")), []
+    assert folder.predict(*BOTH) is None
+    monkeypatch.setattr(
+        label_studio, "brush_rle", lambda rle: encoded.append(rle) or brush_rle(rle)
+    )
+    monkeypatch.setattr(label_studio, "_MOST_UPLOAD_BYTES", 100)
+    Image.fromarray(painted([SCENE["green"]])).save(folder.photos / "a.png")
+    assert folder.predict(*BOTH) is None
+    assert_objects(folder.labels, [("green", GREEN)], [("red", RED), ("green", GREEN)])
+    assert len(encoded) == 1
+    assert "DATA_UPLOAD_MAX_MEMORY_SIZE" in capsys.readouterr().err
+    path = folder.labels / "label_studio/tasks.json"
+    path.write_text(edited := path.read_text()[:-50])
+    assert "tasks.json has changed since" in folder.predict(*BOTH, "--export-only")
+    assert path.read_text() == edited
 
 
 def test_a_photo_that_is_gone_is_named_and_the_rest_are_exported(tmp_path, capsys):

@@ -1,6 +1,10 @@
 """Label Studio's tasks, each with its image's labels, and the labelling config for them."""
 
+import html
+import json
 import os
+import re
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
@@ -9,12 +13,15 @@ import numpy as np
 
 from ...outputs.brushes import brush_rle
 from ...outputs.polygons import single_polygon
-from ..store import digest
+from ..store import SUMMARY, digest, file_digest
 from .data_set import Annotation, DataSet, label_color, label_names
 
 _CONFIG = "label_studio/config.xml"
 # By the name that we give to each drawing tool, its tag in the config.
 _TOOLS = {"mask": "BrushLabels", "polygon": "PolygonLabels", "box": "RectangleLabels"}
+_MOST_UPLOAD_BYTES = 250 * 2**20
+# A region's id is a digest of all of its image's labels, and its number.
+_FIRST_REGION = re.compile(rb'"result":\[\{"id":"(\w+)-0"')
 
 
 class LabelStudioExport(DataSet):
@@ -37,19 +44,27 @@ class LabelStudioExport(DataSet):
         for tool in sorted(tools):
             control = ElementTree.SubElement(view, _TOOLS[tool], name=tool, toName="image")
             for index, name in enumerate(self._names.values()):
-                ElementTree.SubElement(control, "Label", value=name, background=label_color(index))
+                label = ElementTree.SubElement(control, "Label", value=name)
+                label.set("background", label_color(index))
+                if "$" in name:
+                    # The label's button would take what follows for a field of the task.
+                    label.set("html", html.escape(name).replace("$", "&#36;"))
         ElementTree.indent(view)
         self._write(_CONFIG, f"{ElementTree.tostring(view, encoding='unicode')}\n".encode())
-        return []
+        size = self._store.scratch_file(SUMMARY, self.INDEX).stat().st_size
+        if size < _MOST_UPLOAD_BYTES:
+            return []
+        return [
+            f"{self.INDEX} is over Label Studio's limit for an upload. Start Label Studio with "
+            f"DATA_UPLOAD_MAX_MEMORY_SIZE={2 * size}."
+        ]
 
     def _other_files(self) -> list[str]:
         return [_CONFIG]
 
     def _add_labels(self, name: str, image: dict[str, Any], annotations: list[Annotation]) -> None:
-        regions = [
-            {"id": digest([name, number])[:10], **self._region(found, image)}
-            for number, found in enumerate(annotations)
-        ]
+        regions = self._regions(annotations, image)
+        self._tools.update(region["from_name"] for region in regions)
         address = quote(os.fsencode(f"{self._folder}/{self._copy(name)}"))
         # A database takes no name that is not valid Unicode.
         readable = name.encode(errors="replace").decode()
@@ -64,6 +79,32 @@ class LabelStudioExport(DataSet):
                 # Sorted by it, the images with the least sure labels come first.
                 task["predictions"][0]["score"] = min(region["score"] for region in regions)
         self._write_items([task])
+
+    def _regions(
+        self, annotations: list[Annotation], image: dict[str, Any]
+    ) -> list[dict[str, Any]]:
+        """They come from the last export if it has them, as a large photo's masks take long."""
+        key = digest([annotations, image["width"], image["height"], self._names])[:16]
+        if key not in self._earlier_offsets:
+            return [
+                {"id": f"{key}-{number}", **self._region(found, image)}
+                for number, found in enumerate(annotations)
+            ]
+        with (self._store.folder / self.INDEX).open("rb") as file:
+            file.seek(self._earlier_offsets[key])
+            task = json.loads(file.readline().rstrip(b",\n"))
+        return (task.get("annotations") or task["predictions"])[0]["result"]
+
+    @cached_property
+    def _earlier_offsets(self) -> dict[str, int]:
+        """By the digest of its labels, where each task's line starts in the last export."""
+        path, offsets = self._store.folder / self.INDEX, {}
+        if path.is_file() and file_digest(path) == self._ours.get(self.INDEX):
+            with path.open("rb") as file:
+                for line in file:
+                    if match := _FIRST_REGION.search(line):
+                        offsets[match[1].decode()] = file.tell() - len(line)
+        return offsets
 
     def _region(self, annotation: Annotation, image: dict[str, Any]) -> dict[str, Any]:
         """One object. Points are in percent of the image's width and height."""
@@ -82,7 +123,6 @@ class LabelStudioExport(DataSet):
             corners = in_percent(np.reshape(annotation["bbox"], (2, 2)).cumsum(axis=0))
             (x, y), (width, height) = corners[0].tolist(), (corners[1] - corners[0]).tolist()
             tool, value = "box", {"x": x, "y": y, "width": width, "height": height, "rotation": 0}
-        self._tools.add(tool)
         kind = _TOOLS[tool].lower()
         return {
             "type": kind,
