@@ -19,6 +19,8 @@ from ev_detectron.labelling.exports import label_studio
 from ev_detectron.labelling.exports.data_set import label_names
 from ev_detectron.labelling.setups import Setup
 from ev_detectron.outputs.brushes import brush_rle
+from ev_detectron.outputs.coco_results import encode_mask
+from ev_detectron.outputs.instances import InstancePresenter
 from ev_detectron.review.folder import actions
 from ev_detectron.review.folder.session import open_session
 
@@ -202,6 +204,19 @@ def test_only_new_masks_are_encoded_and_edited_tasks_are_refused(tmp_path, monke
     assert path.read_text() == edited
 
 
+def test_an_empty_mask_is_left_out(tmp_path, monkeypatch):
+    def export(self, output, image):
+        (first, *others), maps = original(self, output, image)
+        return [{**first, "segmentation": encode_mask(np.zeros(SIZE, bool))}, *others], maps
+
+    original, folder = InstancePresenter.export, Folder(tmp_path, ("a.png",))
+    monkeypatch.setattr(InstancePresenter, "export", export)
+    Image.fromarray(painted([SCENE["red"]])).save(folder.photos / "a.png")
+    assert folder.predict(*BOTH) is None
+    assert len(folder.exported()) == 1
+    assert_objects(folder.labels, [])
+
+
 def test_a_photo_that_is_gone_is_named_and_the_rest_are_exported(tmp_path, capsys):
     folder = Folder(tmp_path, ("a.png", "b.png"))
     assert folder.predict("--no-pictures") is None
@@ -214,5 +229,5 @@ def test_a_photo_that_is_gone_is_named_and_the_rest_are_exported(tmp_path, capsy
 def test_classes_that_a_tool_could_not_tell_apart_get_their_ids(tmp_path):
     setup = Setup.of(Folder(tmp_path).predictor())
     assert list(label_names(setup, 64).values()) == NAMES
-    setup = replace(setup, class_names=["crane", "crane ", "x" * 70], category_ids=[0, 5, 9])
+    setup = replace(setup, class_names=["crane", "crane\x0b", "x" * 70], category_ids=[0, 5, 9])
     assert label_names(setup, 64) == {0: "crane (0)", 5: "crane (5)", 9: "x" * 60 + " (9)"}

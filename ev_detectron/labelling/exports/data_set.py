@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -21,6 +22,7 @@ from ..store import SUMMARY, Record, Store, within_limit
 # These are copied as PNG, and a photo of any other format as JPEG.
 _LOSSLESS_SUFFIXES = (".png", ".bmp", ".gif", ".tif", ".tiff", ".pgm", ".ppm")
 _PNG_BIT_DEPTH_OFFSET = 24
+_NOT_IN_XML = re.compile(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 Annotation = dict[str, Any]
 
@@ -53,6 +55,7 @@ class DataSet:
     IS_FOR_EDITING: ClassVar[bool] = True
     # The characters of a file name that do not reach the tool as they are.
     _UNSAFE: ClassVar[str] = ""
+    # What `_write_items` puts before the first item.
     _OPENING: ClassVar[str] = "["
 
     def __init__(
@@ -174,9 +177,7 @@ def label_names(setup: Setup, most_characters: int | None = None) -> dict[int, s
 
     A name that is repeated or too long gets its id in brackets.
     """
-    names = [
-        "".join(c if c.isprintable() else " " for c in name).strip() for name in setup.class_names
-    ]
+    names = [_NOT_IN_XML.sub(" ", name).strip() for name in setup.class_names]
     uses, labels = Counter(names), {}
     for number, name in zip(setup.category_ids, names, strict=True):
         if uses[name] > 1 or name[:most_characters] != name:

@@ -182,7 +182,7 @@ def _data_set(
         if min_score is None:
             min_score = earlier["min_score"] if earlier else _released_score(store)
         # YOLO makes its own polygons, and only for the labels that have changed.
-        polygons |= kind.IS_FOR_EDITING and earlier.get("polygons", False)
+        polygons = polygons or (kind.IS_FOR_EDITING and earlier.get("polygons", False))
         accepted_only |= earlier.get("accepted_only", False)
     selection = Selection(min_score, polygons, accepted_only)
     return kind(store, setup, names, selection, earlier.get("images", {}))
