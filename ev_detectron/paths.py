@@ -9,6 +9,7 @@ from detectron2.utils.file_io import PathHandler, PathManager
 
 from .errors import InputError
 
+HUB_PREFIX = "hf://"
 _PACKAGE_DIR = Path(__file__).parent
 # The commit that a repository's bare name stands for. Stored weights leave out what they share with
 # it, so an entry must never change.
@@ -64,7 +65,7 @@ class _ShippedHandler(_ReadOnlyHandler):
 class _HubHandler(_ReadOnlyHandler):
     """`hf://owner/name[@revision]/file`, downloaded once into the Hugging Face cache."""
 
-    PREFIX = "hf://"
+    PREFIX = HUB_PREFIX
 
     def _get_local_path(self, path: str, **kwargs: Any) -> str:
         from huggingface_hub import hf_hub_download

@@ -8,7 +8,7 @@ EXPERIMENTS = paper-captions paper-voc paper-voc-multi-scale paper-nyu paper-res
 	paper-coco-tags paper-joint paper-joint-tags paper-joint-steps
 RESULTS = $(addprefix tags-,detr-coco mrcnn-coco deeplab-voc deeplab-nyu sat-coco)
 
-.PHONY: clicks-detr-coco steps-deeplab-voc masks-detr-coco masks-mrcnn-coco caption-detr-coco caption-mrcnn-coco paper results $(EXPERIMENTS) $(RESULTS)
+.PHONY: clicks-detr-coco steps-deeplab-voc masks-detr-coco masks-mrcnn-coco caption-detr-coco caption-mrcnn-coco caption-hf-detr paper results $(EXPERIMENTS) $(RESULTS)
 
 results: $(RESULTS) steps-deeplab-voc
 
@@ -90,6 +90,11 @@ tags-sat-coco: env
 # The caption rows alone, which is faster.
 caption-detr-coco caption-mrcnn-coco: env
 	$(COMPARE) --model $(@:caption-%=%) --masks model --methods posterior
+
+# docs/own-model.md
+caption-hf-detr: env
+	$(COMPARE) --model hf://facebook/detr-resnet-50 --dataset coco_mini_test --methods posterior \
+		--timed-images 0 --opts INPUT.MIN_SIZE_TEST 512 INPUT.MAX_SIZE_TEST 853
 
 # docs/masks.md
 MASKS = --masks sam2 --methods posterior --oracle-tags --timed-images 0 \

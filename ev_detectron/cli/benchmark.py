@@ -11,12 +11,18 @@ from ..experiments.benchmark import (
     benchmark_training,
     save_random_weights,
 )
+from ..loading.hugging_face import is_hugging_face
+from ..loading.lazy_configs import is_lazy
 from .common import config_from
 
 
 def run(args: argparse.Namespace) -> None:
     """Run the benchmark that `args.subject` names, and print its table."""
     cfg = config_from(args)
+    if is_hugging_face(cfg) or is_lazy(cfg):
+        raise InputError(
+            "The benchmark needs a YAML config or a ready model. `compare` times any other model."
+        )
     if args.subject == "training":
         print(benchmark_training(cfg, args.steps))
         return

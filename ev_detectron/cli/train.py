@@ -14,6 +14,8 @@ from detectron2.utils.logger import setup_logger
 from ..errors import InputError
 from ..inference import launch
 from ..loading import load_model
+from ..loading.hugging_face import is_hugging_face
+from ..loading.lazy_configs import is_lazy
 from ..training import EvidenceTrainer
 from ..training.base_trainer import BaseTrainer
 from .common import config_from, run_guarded
@@ -23,10 +25,17 @@ MakeTrainer = Callable[[CfgNode], BaseTrainer]
 
 def run(args: argparse.Namespace, make_trainer: MakeTrainer = EvidenceTrainer) -> None:
     """Train, or with `--eval-only` evaluate, in as many processes as the arguments ask for."""
+    cfg = config_from(args)
+    if not args.eval_only and (is_hugging_face(cfg) or is_lazy(cfg)):
+        kind = "A LazyConfig's" if is_lazy(cfg) else "A Hugging Face"
+        raise InputError(
+            f"{kind} model cannot be trained here. Train it with its own library. It takes "
+            "evidence as it is: `predict` labels with it, and `train --eval-only` scores it."
+        )
     launch(
         partial(run_guarded, partial(_run_process, make_trainer)),
         args=(args,),
-        device=config_from(args).MODEL.DEVICE,
+        device=cfg.MODEL.DEVICE,
         num_gpus=args.num_gpus,
         num_machines=args.num_machines,
         machine_rank=args.machine_rank,

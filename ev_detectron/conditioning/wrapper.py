@@ -17,7 +17,6 @@ from ..errors import InputError, require
 from ..evidence import Evidence, ResolvedEvidence
 from ..evidence.evidence import FIELD_NAMES
 from ..modeling import EvidenceModel
-from ..modeling.adapters import OpaqueModel
 from ..modeling.protocol import EARLY_OUTPUTS
 from ..runtime import Activations, Graph
 from ..runtime.backends import BACKENDS, RUNTIMES
@@ -131,7 +130,7 @@ class ConditionedModel(nn.Module):
         ]
 
     def _evidence_of(self, inputs: Inputs) -> Evidence:
-        if not isinstance(self.model, OpaqueModel):
+        if not self.model.reads_any_key:
             return with_gathered_evidence(inputs)["evidence"]
         # An unknown architecture may read these keys itself, as prompts for instance.
         fields = [name for name in FIELD_NAMES if inputs.get(name) is not None]

@@ -51,7 +51,7 @@ class EvidencePredictor:
         masks: str | None = None,
         opts: Sequence[Any] = (),
     ) -> "EvidencePredictor":
-        """A ready or model-zoo model.
+        """A ready or model-zoo model, or one of Hugging Face as `hf://owner/name[@revision]`.
 
         Args:
             method: in place of its default.

@@ -11,8 +11,10 @@ from safetensors.torch import save
 from torch import nn
 
 from ..consistency.configured import function_prefix, functions_of
+from ..errors import InputError
 from ..evidence import ClassNames
 from ..modeling import EvidenceModel, adapt
+from ..modeling.adapters.hugging_face import HuggingFaceModel
 from .hub_trunks import trunk_prefix
 from .weight_files import INFO_KEY, WEIGHTS_VERSION, read_weights, stored_class_names
 
@@ -93,6 +95,10 @@ def _read_for(model: nn.Module, path: str) -> dict[str, Any]:
 
 def export_weights(model: EvidenceModel, path: Path) -> None:
     """Write float16 safetensors, without what is unchanged from the model's Hugging Face base."""
+    if isinstance(model, HuggingFaceModel):
+        raise InputError(
+            "A Hugging Face model needs no export. Give its name or folder as --model."
+        )
     base_path = model.provenance.get("base")
     base = _read_for(model.network, base_path)["model"] if base_path else {}
     untrained = tuple(

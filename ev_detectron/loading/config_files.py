@@ -3,6 +3,7 @@
 import ast
 import io
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,8 +14,11 @@ from detectron2.utils.file_io import PathManager
 from ..config import CONFIG_VERSION, add_evidence_config
 from ..errors import InputError, check_format_version, suggestion
 from ..paths import shipped_file
+from .hugging_face import hugging_face_keys, names_hugging_face_model
+from .lazy_configs import read_lazy_config
 from .stock_configs import find_in_zoo, without_size_expressions, zoo_names
 
+_ARCHITECTURE = "MODEL.META_ARCHITECTURE"
 _CONDITIONING_KEYS = (
     "EVIDENCE.METHOD",
     "EVIDENCE.RUNTIME",
@@ -38,21 +42,52 @@ def load_config(
     model: str | None = None,
     add_keys: Iterable[Callable[[CfgNode], None]] = (),
 ) -> CfgNode:
-    """A full config from a YAML file or a model's name, then `opts` as KEY, VALUE pairs.
+    """A full config from a file or a model's name, then `opts` as KEY, VALUE pairs.
 
     Args:
-        model: a ready model, or a name in Detectron2's model zoo, with its trained weights.
+        config_file: YAML, or a LazyConfig (.py), which is run.
+        opts: for a LazyConfig also its own keys, which are in lower case.
+        model: a ready model, a name in Detectron2's model zoo, or a Hugging Face model as
+            `hf://owner/name[@revision]` or as a folder. Each comes with its trained weights.
         add_keys: the `add_*_config` functions of other projects whose keys the file has.
     """
     if (config_file is None) == (model is None):
         raise InputError("Give either a config file or the name of a model.")
-    config_file, zoo_weights = _locate(config_file, model)
-    overrides = as_pairs(opts)
-
+    name, overrides = str(model or config_file), as_pairs(_without_assignments(opts))
     cfg = get_cfg()
     add_evidence_config(cfg)
     for add in add_keys:
         add(cfg)
+    if name.endswith(".py"):
+        override(cfg, _lazy_keys(name, overrides))
+    elif model and model not in ready_models() and names_hugging_face_model(name):
+        override(cfg, hugging_face_keys(name))
+    else:
+        _merge_file(cfg, *_locate(name, model))
+    # A YAML file, as from `tune`, goes with a LazyConfig's model only if the user names both.
+    if str(lazy := overrides.get(_ARCHITECTURE)).endswith(".py"):
+        overrides[_ARCHITECTURE] = _lazy_keys(str(lazy), overrides)[_ARCHITECTURE]
+    override(cfg, overrides)
+    return cfg
+
+
+def _without_assignments(opts: Sequence[Any]) -> list[Any]:
+    """With each `key=value`, as a LazyConfig's overrides are written, as a KEY and a VALUE."""
+    words: list[Any] = []
+    for word in opts:
+        is_assignment = len(words) % 2 == 0 and re.match(r"[a-z][\w.]*=", str(word))
+        words += word.split("=", 1) if is_assignment else [word]
+    return words
+
+
+def _lazy_keys(path: str, overrides: dict[str, Any]) -> dict[str, Any]:
+    """`read_lazy_config`, with the file's own keys taken out of `overrides`."""
+    values = {key: overrides.pop(key) for key in [*overrides] if key[:1].islower()}
+    parsed = {key: _literal(v) if isinstance(v, str) else v for key, v in values.items()}
+    return read_lazy_config(path, parsed)
+
+
+def _merge_file(cfg: CfgNode, config_file: str, zoo_weights: str | None) -> None:
     values = _Reader.load_yaml_with_base(config_file)
     try:
         # Check the version first, or a later version's keys would be reported as typos.
@@ -62,19 +97,9 @@ def load_config(
     except InputError as error:
         raise InputError(f"{config_file}: {error}") from None
     cfg.MODEL.WEIGHTS = zoo_weights or cfg.MODEL.WEIGHTS
-    override(cfg, overrides)
-    return cfg
 
 
-def _locate(
-    config_file: str | os.PathLike[str] | None, model: str | None
-) -> tuple[str, str | None]:
-    name = str(model or config_file)
-    if name.endswith(".py"):
-        raise InputError(
-            f"{name} is a LazyConfig, and commands take YAML. Instantiate its model in Python, and "
-            "pass that to ev_detectron.with_evidence."
-        )
+def _locate(name: str, model: str | None) -> tuple[str, str | None]:
     if model in ready_models():
         return f"ev://configs/ready/{model}.yaml", None
     if (model or not os.path.exists(name)) and (found := find_in_zoo(name)):
@@ -82,7 +107,7 @@ def _locate(
     if model is not None:
         raise InputError(
             f"Unknown model '{model}'.{suggestion(model, [*ready_models(), *zoo_names()])} The "
-            f"ready models are {', '.join(ready_models())}."
+            f"ready models are {', '.join(ready_models())}. One on Hugging Face is hf://OWNER/NAME."
         )
     return name, None
 

@@ -23,9 +23,12 @@ from ..errors import InputError, suggestion
 from ..evidence import ClassNames
 from ..modeling import EvidenceModel, adapt
 from ..modeling.adapters import OpaqueModel, StockModel, StockPanopticFPN
+from ..modeling.adapters.library import LibraryModel
 from ..modeling.protocol import configured_classes
 from ..modeling.stages.views import build_views
 from .checkpoint import EvidenceCheckpointer
+from .hugging_face import is_hugging_face, load_hugging_face
+from .lazy_configs import is_lazy
 from .refiners import attach_refiner
 from .weight_files import read_header, read_weights, stored_class_names
 
@@ -33,21 +36,31 @@ logger = logging.getLogger(__name__)
 
 
 def build_model(cfg: CfgNode) -> EvidenceModel:
-    """Build the config's model on its device, with untrained weights."""
+    """Build the config's model on its device. Only one of Hugging Face has trained weights."""
     if "EVIDENCE" not in cfg:
         raise InputError("The config has no EVIDENCE keys. Call add_evidence_config(cfg) first.")
     _check_device(cfg.MODEL.DEVICE)
+    network = load_hugging_face(cfg) if is_hugging_face(cfg) else _build_network(cfg)
+    model = adapt_as_configured(network, cfg)
+    attach_functions(model, cfg)
+    return model
+
+
+def _build_network(cfg: CfgNode) -> nn.Module:
     name = cfg.MODEL.META_ARCHITECTURE
     if name not in META_ARCH_REGISTRY:
+        if is_lazy(cfg):
+            raise InputError(
+                "The model comes from a LazyConfig, which is code, and runs only if you name it: "
+                "--config-file FILE.py, or after a YAML config, --opts MODEL.META_ARCHITECTURE "
+                "FILE.py."
+            )
         known = [registered for registered, _ in META_ARCH_REGISTRY]
         raise InputError(
             f"Unknown MODEL.META_ARCHITECTURE '{name}'.{suggestion(name, known)} "
             "--import MODULE loads your own."
         )
-    network = META_ARCH_REGISTRY.get(name)(without_crop(cfg)).to(torch.device(cfg.MODEL.DEVICE))
-    model = adapt_as_configured(network, cfg)
-    attach_functions(model, cfg)
-    return model
+    return META_ARCH_REGISTRY.get(name)(without_crop(cfg)).to(torch.device(cfg.MODEL.DEVICE))
 
 
 def _check_device(device: str) -> None:
@@ -67,6 +80,8 @@ def adapt_as_configured(network: nn.Module, cfg: CfgNode) -> EvidenceModel:
     model = adapt(network)
     if isinstance(model, OpaqueModel):
         model.find_task()
+    if isinstance(model, LibraryModel):
+        model.input_format = cfg.INPUT.FORMAT
     if isinstance(model, StockModel) and model.task == "sem_seg":
         model.set_views(build_views(cfg))
     model.configure_classes(configured_classes(cfg))
@@ -84,6 +99,14 @@ def load_model(cfg: CfgNode, *, resume: bool = False) -> EvidenceModel:
     for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(variable, "16")
     model = build_model(cfg).eval()
+    if not is_hugging_face(cfg):
+        _load_weights(model, cfg, resume=resume)
+    ensure_class_names(model, cfg)
+    attach_refiner(model, cfg)
+    return model
+
+
+def _load_weights(model: EvidenceModel, cfg: CfgNode, *, resume: bool) -> None:
     checkpointer = EvidenceCheckpointer(model, cfg.OUTPUT_DIR)
     resume = resume and checkpointer.has_checkpoint()
     path = checkpointer.get_checkpoint_file() if resume else cfg.MODEL.WEIGHTS
@@ -98,9 +121,6 @@ def load_model(cfg: CfgNode, *, resume: bool = False) -> EvidenceModel:
             f"{path} lacks {len(missing)} of the model's weights or has them in another shape, "
             f"such as {missing[0]}. Set MODEL.WEIGHTS to a checkpoint trained with this config."
         )
-    ensure_class_names(model, cfg)
-    attach_refiner(model, cfg)
-    return model
 
 
 def classes_before_loading(cfg: CfgNode) -> ClassNames:
@@ -108,6 +128,8 @@ def classes_before_loading(cfg: CfgNode) -> ClassNames:
 
     They are empty if nothing tells yet, and lack the model's background and order.
     """
+    if is_hugging_face(cfg):
+        return ClassNames([])
     names = list(cfg.EVIDENCE.CLASS_NAMES)
     if not names and cfg.MODEL.WEIGHTS:
         names = stored_class_names(read_header(cfg.MODEL.WEIGHTS))

@@ -70,7 +70,7 @@ def _read(path: str, key: str, reader: Callable[[str], dict[str, Any]]) -> dict[
         if path.startswith("hf://"):
             advice = "copy that machine's Hugging Face cache (HF_HOME) here"
         raise InputError(
-            f"Cannot download the weights {path} ({_first_line(error)}). Fetch them on a machine "
+            f"Cannot download the weights {path} ({first_line(error)}). Fetch them on a machine "
             f"that can, and {advice}."
         ) from None
     if not PathManager.isfile(local):
@@ -81,7 +81,7 @@ def _read(path: str, key: str, reader: Callable[[str], dict[str, Any]]) -> dict[
         raise
     except Exception as error:  # A damaged file can fail in any way.
         refused = re.search(r"GLOBAL (\S+)", str(error))
-        reason = f"it refers to {refused[1]}" if refused else _first_line(error)
+        reason = f"it refers to {refused[1]}" if refused else first_line(error)
         raise InputError(f"{path} is damaged, or holds more than weights: {reason}") from None
     if INFO_KEY in checkpoint:
         check_format_version(checkpoint[INFO_KEY].get("format_version"), WEIGHTS_VERSION, path)
@@ -109,7 +109,8 @@ def _is_torch_archive(path: str) -> bool:
         return file.read(4) == b"PK\3\4"
 
 
-def _first_line(error: Exception) -> str:
+def first_line(error: Exception) -> str:
+    """Of an error's message, or else its class's name."""
     return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 

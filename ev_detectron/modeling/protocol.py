@@ -112,6 +112,8 @@ class EvidenceModel(nn.Module):
         latent_features: the values that make up z, the features that `latent` moves.
         early_outputs: those of its task's `EARLY_OUTPUTS` that its stages make.
         detections_add_only_masks: whether "detections" are "boxes" with masks, and no other field.
+        outputs_keep_size: whether "outputs" take its "detections" at the size that they have.
+        reads_any_key: whether it may read a key of an input that is also a field of `Evidence`.
         views: the scales and flips over which it averages a label map.
         aliases, background_names: see `ClassNames`. They apply to classes that are set later.
         provenance: how the weights came to be. Checkpoints store it.
@@ -129,6 +131,8 @@ class EvidenceModel(nn.Module):
     latent_features: Sequence[str] = ()
     early_outputs: Sequence[str] = ()
     detections_add_only_masks = False
+    outputs_keep_size = False
+    reads_any_key = False
     views: Sequence[View] = (View(),)
     aliases: Aliases
     background_names: Sequence[str]
@@ -237,6 +241,12 @@ class EvidenceModel(nn.Module):
         }
         refined = {"refiner_features"} & graph.stages.keys()
         return {*self.latent_features, *(read & graph.batched_values), *refined}
+
+    def offers(self, name: str) -> bool:
+        """Whether its stages make this early output, so that an edit of it reaches "outputs"."""
+        # A dense model's "scores" cannot be derived, so they count even if they are not listed.
+        unlisted = self.task == "dense" and name == "scores" and name in self.graph().stages
+        return name in self.early_outputs or unlisted
 
     def read_output(self, values: Activations, name: str) -> list[dict[str, Any]]:
         """The value `name`. An early output that the model lacks is derived from "outputs"."""

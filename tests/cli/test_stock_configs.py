@@ -105,8 +105,6 @@ def test_every_yaml_of_the_zoo_loads():
     assert len({load_config(name).MODEL.META_ARCHITECTURE for name in zoo_names()}) >= 5
     with pytest.raises(InputError, match="Did you mean 'COCO-Detection/retinanet_R_50_FPN_1x"):
         load_config(model="COCO-Detection/retinanet_R_50_1x")
-    with pytest.raises(InputError, match="with_evidence"):
-        load_config("mask_rcnn.py")
 
 
 def test_the_predictor_stands_in_for_the_default_one(image_folder, tmp_path):

@@ -15,7 +15,6 @@ from ...errors import InputError, require
 from ...evidence import ResolvedEvidence
 from ...evidence.objects import ObjectClaim
 from ...modeling import BeliefSet, EvidenceModel
-from ...modeling.adapters import OpaqueModel
 from ...modeling.protocol import class_columns
 from ...modeling.refiners import REFINER_REGISTRY, MaskRefiner, Refinement
 from ...modeling.stages.instances import output_size, rescale, with_boxes
@@ -90,10 +89,8 @@ class ObjectsMethod(ConditioningMethod):
                 self._options,
                 [columns[index] for index in exact],
             )
-            # No later stage resizes these.
-            if self._instances_name == "outputs" or (
-                isinstance(self.model, OpaqueModel) and not self.model.refinement
-            ):
+            is_last = self._instances_name == "outputs"
+            if is_last or (self.model.outputs_keep_size and not self.model.refinement):
                 corrected = rescale(corrected, *instances.image_size)
             edits[self._instances_name] = partial(_with, "instances", corrected)
         if logits is not None:
@@ -152,20 +149,13 @@ class ObjectsMethod(ConditioningMethod):
     @cached_property
     def _instances_name(self) -> str:
         """The value of the graph that has the detections last."""
-        names = ("refined", "detections", "outputs")
-        return next(name for name in names if name in self._early_outputs)
+        if self.model.refinement:
+            return "refined"
+        return "detections" if self.model.offers("detections") else "outputs"
 
     @cached_property
     def _label_map_name(self) -> str:
-        return "scores" if "scores" in self._early_outputs else "outputs"
-
-    @property
-    def _early_outputs(self) -> set[str]:
-        model = self.model
-        # Such a model has those of both tasks, and a panoptic one has "scores" beside its own.
-        names = {"detections", "scores"} if isinstance(model, OpaqueModel) else model.early_outputs
-        further = {"refined", "scores"} & model.graph().stages.keys()
-        return {*names, *further, "outputs"}
+        return "scores" if self.model.offers("scores") else "outputs"
 
     def _instances(self, activations: Activations) -> Instances | None:
         if self.model.task != "instances":

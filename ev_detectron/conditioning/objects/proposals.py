@@ -42,7 +42,9 @@ class Proposals(NamedTuple):
     ) -> "Proposals":
         """From a belief set's (regions, logits) probabilities and (regions, 4 * any) boxes."""
         column = columns.get(-1 if claim.class_index is None else claim.class_index)
-        best, best_columns = probabilities[:, : max(columns.values()) + 1].max(dim=1)
+        of_classes = torch.tensor(sorted(columns.values()), device=boxes.device)
+        best, places = probabilities[:, of_classes].max(dim=1)
+        best_columns = of_classes[places]
         wanted = best if column is None else probabilities[:, column]
         by_class = boxes.unflatten(1, (-1, 4))
         chosen = best_columns if column is None else torch.full_like(best_columns, column)

@@ -12,6 +12,10 @@ from ..stages.views import View
 # Entries are `StockModel`s, built as `adapter(network)`. The latest that fits is chosen.
 ADAPTER_REGISTRY = NamedRegistry("adapter")
 
+ADAPTER_ADVICE = (
+    "A ten-line adapter makes any model fit: see 'Any other model' in docs/own-model.md."
+)
+
 _LABELS = ("evidence", "annotations", "instances", "sem_seg")
 
 
@@ -23,7 +27,7 @@ class StockModel(EvidenceModel):
         stock: the user's model, to which it never writes.
     """
 
-    stock_class: type = nn.Module
+    stock_class: type | tuple[type, ...] = nn.Module
 
     def __init__(self, network: Any, num_classes: int) -> None:
         super().__init__()

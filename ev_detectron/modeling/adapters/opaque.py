@@ -17,9 +17,25 @@ from ..protocol import RULED_OUT, BeliefSet, class_columns
 from ..stages.instances import copy_instances, normalized_boxes, output_size, with_boxes
 from ..stages.label_maps import LEAST_PROBABILITY, as_class_logits, in_form_of
 from ..stages.views import View, mean_over_views
-from .base import StockModel
+from .base import ADAPTER_ADVICE, StockModel
 
 _USUAL_SCORE_THRESHOLD = 0.05
+
+
+class _BlankInput(dict):
+    """A black image's dict, which notes whether a model looks into it."""
+
+    def __init__(self) -> None:
+        super().__init__(image=torch.zeros(3, 256, 256), height=256, width=256)
+        self.was_read = False
+
+    def __getitem__(self, key: str) -> Any:
+        self.was_read = True
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self.was_read = True
+        return super().get(key, default)
 
 
 class OpaqueModel(StockModel):
@@ -31,16 +47,39 @@ class OpaqueModel(StockModel):
         map_channels: the channels of its `sem_seg`, or 0 without one. None before `find_task`.
     """
 
+    outputs_keep_size = True
+    reads_any_key = True
+
     def __init__(self, network: Any) -> None:
         super().__init__(network, num_classes=0)
         self.map_channels: int | None = None
         thresholds = (getattr(module, "test_score_thresh", None) for module in network.modules())
         self._threshold = next(filter(None, thresholds), _USUAL_SCORE_THRESHOLD)
 
+    def check_interface(self, unfit: str) -> None:
+        """Refuse a model that does not take Detectron2's dicts, or does not return them.
+
+        Args:
+            unfit: why no other adapter takes it.
+        """
+        blank = _BlankInput()
+        try:
+            with eval_mode(self), torch.no_grad():
+                self._run([blank])
+        except InputError:
+            raise
+        except Exception as error:
+            # One that has read the dict may only need more in it, such as a prompt.
+            if not blank.was_read and not isinstance(error, KeyError):
+                raise InputError(
+                    f"Cannot run {type(self.stock).__name__}: it does not take Detectron2's list "
+                    f"of dicts, and {unfit}. {ADAPTER_ADVICE}"
+                ) from error
+
     def find_task(self) -> None:
         """Run the model on a blank image, as commands need its task before they read any data."""
         with eval_mode(self), torch.no_grad():
-            output = self._run([{"image": torch.zeros(3, 256, 256), "height": 256, "width": 256}])
+            output = self._run([_BlankInput()])
         self.task = "instances" if "instances" in output else "sem_seg"
         self.map_channels = len(output.get("sem_seg", ()))
 
@@ -75,8 +114,11 @@ class OpaqueModel(StockModel):
             Stage(["returned", "detections", *maps], "outputs", _outputs, edit_flags=maps),
         ]
 
-    def read_output(self, values: Activations, name: str) -> list[dict[str, Any]]:
+    def offers(self, name: str) -> bool:
         # It has the early outputs of both tasks, as its task may not be known.
+        return name in ("detections", "boxes", "scores")
+
+    def read_output(self, values: Activations, name: str) -> list[dict[str, Any]]:
         outputs = values[name]
         boxes = getattr(outputs[0].get("instances"), "pred_boxes", None)
         if isinstance(boxes, RotatedBoxes):
@@ -108,7 +150,7 @@ class OpaqueModel(StockModel):
         if not isinstance(output, dict) or not output.keys() & {"instances", "sem_seg"}:
             raise InputError(
                 f"{type(self.stock).__name__} must return a dict for each image, with 'instances' "
-                "or 'sem_seg'."
+                f"or 'sem_seg'. {ADAPTER_ADVICE}"
             )
         if (instances := output.get("instances")) is None:
             return output

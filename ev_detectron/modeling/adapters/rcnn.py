@@ -82,6 +82,9 @@ class StockPanopticFPN(StockRCNN):
             classes = replace(classes, background_names=[classes.names[things]], num_things=things)
         super().set_classes(classes, source)
 
+    def offers(self, name: str) -> bool:
+        return name == "scores" or super().offers(name)
+
     def _output_stages(self) -> list[Stage]:
         head = self.stock.sem_seg_head
         return [

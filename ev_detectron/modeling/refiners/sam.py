@@ -116,7 +116,7 @@ class SegmentAnything(MaskRefiner):
         self.encoder_name = f"{source}@{revision} at {self.size}"
         try:
             # Loading draws random numbers, which would shift the caller's.
-            with torch.random.fork_rng(devices=[]), _quiet_transformers():
+            with torch.random.fork_rng(devices=[]), quiet_transformers():
                 kind = _model_type(source, revision)
                 require(
                     name, {f" is a '{kind}' model, and not '{self.kinds[0]}'": kind in self.kinds}
@@ -296,8 +296,8 @@ def _model_type(source: str, revision: str) -> str | None:
 
 
 @contextmanager
-def _quiet_transformers() -> Iterator[None]:
-    """It draws a progress bar, and warns that SAM 2's files are those of a video model."""
+def quiet_transformers() -> Iterator[None]:
+    """Hide its progress bar and harmless warnings, as that SAM 2's files are a video model's."""
     from transformers.utils import logging
 
     verbosity, has_bar = logging.get_verbosity(), logging.is_progress_bar_enabled()

@@ -74,4 +74,5 @@ def _config(setup: Any, add_keys: AddKeys) -> CfgNode:
             add(cfg)
         cfg.EVIDENCE.CLASS_NAMES = setup.class_names
     settings = {key: setup.settings[key] for key in (*setup.chosen, METHOD, MASKS)}
+    # Unlike `load_config`, this runs no file that the folder names.
     return overridden(cfg, settings | setup.source)

@@ -306,7 +306,7 @@ def test_a_model_that_shows_only_its_outputs_says_why_once(caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("ev_detectron"), "handlers", [caplog.handler])
     monkeypatch.setattr(logging.getLogger("ev_detectron"), "propagate", False)
     unknown, stock, altered = (
-        type("Unknown", (Fixed,), {})(),
+        type("Unknown", (Fixed,), {})(sem_seg=torch.zeros(3, 4, 4)),
         stock_model("fpn"),
         stock_model("fpn"),
     )
