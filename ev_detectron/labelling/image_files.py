@@ -12,7 +12,7 @@ from .map_folder import is_own_map
 from .store import written_files
 
 # Photos that Pillow does not read.
-_OTHER_PHOTOS = (".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf")
+_OTHER_PHOTOS = (".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf")
 
 
 class ImageFile(NamedTuple):

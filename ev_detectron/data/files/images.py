@@ -11,15 +11,19 @@ from detectron2.utils.file_io import PathManager
 from PIL import Image, ImageFile, ImageOps
 from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import TiffImageFile
+from pillow_heif import register_heif_opener
 
 from ...errors import InputError
 
 MAX_PIXELS = 120_000_000
 MAX_IMAGE_BYTES = 1_000_000_000
-_JPEG_SUFFIXES = (".jpg", ".jpeg", ".jfif")
-IMAGE_SUFFIXES = (*_JPEG_SUFFIXES, ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff")
+LOSSY_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".heic", ".heif", ".hif")
+IMAGE_SUFFIXES = (*LOSSY_SUFFIXES, ".png", ".bmp", ".gif", ".tif", ".tiff")
 # The depths of the data that cameras and programs put into 16-bit files.
 _BIT_DEPTHS = (8, 10, 12, 14, 16)
+
+# It turns a photo upright as it decodes, resets the EXIF orientation, and gives 8 bits.
+register_heif_opener()
 
 
 def image_size(path: str) -> tuple[int, int]:
@@ -59,7 +63,7 @@ def open_image(path: str | os.PathLike[str], size: tuple[int, int] | None = None
     except Image.DecompressionBombError:
         raise InputError(f"{path} is over the limit of {MAX_PIXELS:,} pixels.") from None
     except Exception as error:  # A damaged file can fail in any way.
-        reason = getattr(error, "strerror", None) or error
+        reason = getattr(error, "strerror", None) or str(error).strip()
         reason = "not a known format" if isinstance(error, Image.UnidentifiedImageError) else reason
         raise InputError(f"Cannot read the image {path}: {reason}.") from None
     if size and image.size != size:

@@ -1,5 +1,6 @@
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
 import tifffile
 import torch
@@ -19,6 +20,9 @@ KINDS = {
     "alpha.png": Image.fromarray(GREY).convert("RGBA"),
     "colour.webp": Image.fromarray(GREY).convert("RGB"),
     "colour.avif": Image.fromarray(GREY).convert("RGB"),
+    "colour.heic": Image.fromarray(GREY).convert("RGB"),
+    "alpha.heif": Image.fromarray(GREY).convert("RGBA"),
+    "ten_bit_grey.heic": Image.fromarray(GREY.astype(np.uint16) * 257),
     "deep.png": Image.fromarray(GREY.astype(np.uint16) * 257),
     "deeper.tif": Image.fromarray(GREY.astype(np.int32) * 257),
     "float.tif": Image.fromarray(GREY.astype(np.float32) / 255),
@@ -130,3 +134,20 @@ def test_resizing_before_the_array_gives_the_same_input(new_cfg, image_folder):
     )
     assert torch.equal(ours.pop("image"), expected.pop("image"))
     assert ours == expected
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_heic_photo_is_turned_once(tmp_path, orientation):
+    stored, exif = Image.new("RGB", (64, 32)), Image.Exif()
+    stored.paste("white", (0, 0, 16, 16))
+    exif[ORIENTATION] = orientation
+    for name in ("a.heic", "a.png"):
+        stored.save(tmp_path / name, exif=exif.tobytes())
+    heic, png = (read_image(tmp_path / name, "L") > 127 for name in ("a.heic", "a.png"))
+    assert np.array_equal(heic, png)
+
+
+def test_a_ten_bit_heic_photo_keeps_its_colours(tmp_path):
+    samples = np.full((32, 32, 3), (200 * 257, 100 * 257, 30 * 257), np.uint16)
+    pillow_heif.from_bytes("RGB;16", (32, 32), samples.tobytes()).save(tmp_path / "a.hif")
+    assert np.allclose(read_image(tmp_path / "a.hif", "RGB"), (200, 100, 30), atol=4)
