@@ -1,7 +1,8 @@
 """What is known about one image, besides its pixels."""
 
 import reprlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -41,10 +42,10 @@ class Evidence:
     absent_objects: Sequence[Entry] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        for name in ("captions", "tags", "absent_tags"):
-            object.__setattr__(self, name, _texts(name, getattr(self, name)))
-        for name in OBJECT_FIELDS:
-            object.__setattr__(self, name, parse_objects(name, getattr(self, name)))
+        for name, parse in _LIST_PARSERS.items():
+            # Most are empty, and a large file makes hundreds of thousands of these.
+            empty = type(value := getattr(self, name)) is list and not value
+            object.__setattr__(self, name, [] if empty else parse(name, value))
         object.__setattr__(self, "counts", _counts(self.counts))
         if not isinstance(self.tags_exhaustive, bool):
             raise InputError(f"'tags_exhaustive' must be true or false: {self.tags_exhaustive!r}.")
@@ -58,7 +59,7 @@ class Evidence:
             )
 
     def __bool__(self) -> bool:
-        return bool(self.to_dict())
+        return any(getattr(self, name) for name in FIELD_NAMES)
 
     @property
     def has_present_tags(self) -> bool:
@@ -119,18 +120,21 @@ def _texts(name: str, value: Any) -> list[str]:
     raise InputError(f"'{name}' must be a list of strings: {value!r}.")
 
 
+_LIST_PARSERS: dict[str, Callable[[str, Any], Sequence[Any]]] = {
+    **dict.fromkeys(("captions", "tags", "absent_tags"), _texts),
+    **dict.fromkeys(OBJECT_FIELDS, parse_objects),
+}
+
+
 def _counts(value: Any) -> dict[str, int]:
-    error = InputError(
+    with suppress(AttributeError, OverflowError, TypeError, ValueError):
+        counts = {name.strip(): float(count) for name, count in value.items()}
+        if all(0 <= count <= MAX_COUNT and count.is_integer() for count in counts.values()):
+            return {name: int(count) for name, count in counts.items()}
+    raise InputError(
         f"'counts' must map class names to whole numbers from 0 to {MAX_COUNT:,}: "
         f"{reprlib.repr(value)}."
     )
-    try:
-        counts = {name.strip(): float(count) for name, count in value.items()}
-    except (AttributeError, OverflowError, TypeError, ValueError):
-        raise error from None
-    if not all(0 <= count <= MAX_COUNT and count.is_integer() for count in counts.values()):
-        raise error
-    return {name: int(count) for name, count in counts.items()}
 
 
 def _agreeing_union(name: str, first: Mapping[str, Any], second: Mapping[str, Any]) -> dict:

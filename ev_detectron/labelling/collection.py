@@ -1,5 +1,6 @@
 """A run's images with their evidence, checked against the model's classes."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,8 +8,7 @@ from pathlib import Path
 from ..errors import InputError
 from ..evidence import ClassNames, Evidence, WordFilter, gather_evidence
 from ..evidence.evidence import OBJECT_FIELDS
-from ..evidence.readers.beside_images import text_files
-from ..evidence.readers.sources import hub_files
+from ..evidence.readers.sources import hub_files, sources_beside
 from ..evidence.text.mentions import find_mentions
 from .image_files import ImageFile
 from .job import Job, naming
@@ -30,6 +30,7 @@ class Collection:
     """
 
     words: WordFilter
+    _classes: ClassNames
 
     def __init__(
         self,
@@ -56,14 +57,15 @@ class Collection:
         others = gathered.ignored_columns
         wrong_columns = others or not gathered.fields & {"captions", *OBJECT_FIELDS, *_TAG_FIELDS}
         if sources and self._says_nothing and wrong_columns:
-            ignored = f" Its other columns are {others}." if others else ""
             raise InputError(
-                f"{self._sources} has no caption or tag for any of the images.{ignored} "
-                "`columns['captions']` and `columns['tags']` name yours."
+                f"{self._sources} has no caption or tag for any of the images.{self._advice()}"
             )
         tagged = any(given.has_present_tags for given in (for_all, *gathered.evidence.values()))
         if exhaustive and not tagged and not gathered.fields & _TAG_FIELDS:
-            raise InputError("`exhaustive` needs tags. Without any, it would rule out every class.")
+            raise InputError(
+                "`exhaustive` needs tags. Without any, it would rule out every class."
+                + self._advice()
+            )
 
     @property
     def without_row(self) -> list[str]:
@@ -100,8 +102,9 @@ class Collection:
         """
         classes.resolve(self._for_all)
         self.words, jobs, useful = WordFilter(classes), [], self._says_nothing
+        self._classes, from_files = classes, self.gathered.for_classes(classes)
         for index, image in enumerate(self.images):
-            given = self.gathered.evidence.get(index, Evidence())
+            given = from_files.get(index) or Evidence()
             known, skipped = self.words(given, self.gathered.places.get(index, []))
             useful = (
                 useful
@@ -118,7 +121,7 @@ class Collection:
             summary = f" {self.words.summary()}" if self.words.skipped else ""
             raise InputError(
                 f"Nothing in {self._sources} names one of the model's {len(classes)} classes "
-                f"({', '.join(classes.names[:5])}...).{summary}"
+                f"({', '.join(classes.names[:5])}...).{summary}{self._advice(classes)}"
             )
         return jobs
 
@@ -126,9 +129,12 @@ class Collection:
         """What the user should know of how the files were read, or of unused ones in `inputs`."""
         if not self._sources and not self._for_all:
             unused = [str(folder) for folder in inputs if folder.is_dir() and hub_files(folder)]
-            if any(text_files(self.images[0].path)):
-                unused.append("txt")
-            return [f"There seems to be evidence. To use it: `evidence` {name}" for name in unused]
+            beside = sources_beside([image.path for image in self.images])
+            unused += [word for word, indices in beside.items() if self._is_useful(word, indices)]
+            return [
+                f"There seems to be evidence. To use it: `evidence` {shlex.quote(name)}"
+                for name in unused
+            ]
         listed = {
             "row(s) name no image": self.unmatched_rows,
             "image(s) have no row": self.without_row,
@@ -140,6 +146,23 @@ class Collection:
         ]
         if self._sources and self._says_nothing:
             notes.append(f"{self._sources} has no caption or tag for any of the images.")
+        notes += self.gathered.notes(self._classes)
+        return notes + ([self.words.summary()] if self.words.skipped else [])
+
+    def _advice(self, classes: ClassNames | None = None) -> str:
+        """How to read the columns that were not read, if there are any."""
+        if not (columns := self.gathered.unread_columns(classes)):
+            return ""
         return (
-            notes + self.gathered.notes() + ([self.words.summary()] if self.words.skipped else [])
+            f" Its other columns are {columns}. "
+            "`columns['captions']` and `columns['tags']` name yours."
         )
+
+    def _is_useful(self, source: str, indices: Sequence[int]) -> bool:
+        """Whether a source names a class in some of these images."""
+        images = [self.images[index] for index in indices]
+        try:
+            trial = Collection(images, [source], {}, Evidence(), exhaustive=False)
+            return bool(trial.jobs(self._classes, reads_any_caption=False))
+        except InputError:
+            return False

@@ -42,3 +42,23 @@ def test_a_rows_own_no_holds_against_tags_for_every_image(tmp_path):
 def test_exhaustive_is_refused_where_no_column_could_hold_tags(tmp_path):
     with pytest.raises(InputError, match="`exhaustive` needs tags"):
         ruled_out(tmp_path, "image,text\na.jpg,a dog")
+
+
+def test_a_file_of_fixes_overrides_by_class(tmp_path):
+    (tmp_path / "_classes.csv").write_text("filename, puppy, cat\na.jpg, 1, 0")
+    (tmp_path / "fixes.csv").write_text("image,tags,absent\na.jpg,kitten,dog")
+    sources = [str(tmp_path / name) for name in ("_classes.csv", "fixes.csv")]
+    images = [ImageFile(tmp_path / "a.jpg", "a.jpg")]
+    collection = Collection(images, sources, {}, Evidence(), exhaustive=False)
+    (job,) = collection.jobs(CLASSES, reads_any_caption=False)
+    assert CLASSES.resolve(job.evidence) == ({1}, {0})
+
+
+def test_only_sidecars_that_would_be_of_use_are_pointed_out(tmp_path):
+    (tmp_path / "a.txt").write_text("A sunset")
+    (tmp_path / "b.jpg.json").write_text('{"description": "A dog"}')
+    images = [ImageFile(tmp_path / name, name) for name in ("a.jpg", "b.jpg")]
+    collection = Collection(images, [], {}, Evidence(), exhaustive=False)
+    collection.jobs(CLASSES, reads_any_caption=False)
+    (note,) = collection.notes([tmp_path])
+    assert note.endswith("`evidence` json")

@@ -1,87 +1,71 @@
-"""Evidence that travels with an image: a text file beside it, or its own metadata."""
+"""Evidence that travels with an image: a file beside it, or its own metadata."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from PIL import ExifTags, Image, ImageFile, IptcImagePlugin
+from PIL import Image
 
 from ...errors import InputError
-from ..evidence import MAX_CAPTION_CHARACTERS, MAX_CAPTIONS, Evidence
-from .rows import Row, split_tags
-from .tables import decode
-
-_MAX_TEXT_BYTES = 4 * MAX_CAPTIONS * MAX_CAPTION_CHARACTERS
-_IPTC_KEYWORDS, _IPTC_CAPTION = (2, 25), (2, 120)
-
-
-def text_files(image: Path) -> list[Path]:
-    """`a.txt` and `a.jpg.txt`, if they exist."""
-    stems, suffixes = (image.stem, image.name), (".txt", ".TXT")
-    paths = (image.with_name(stem + suffix) for stem in stems for suffix in suffixes)
-    return [path for path in paths if os.path.isfile(path)]
+from ..evidence import Evidence
+from .cells import split_tags
+from .photo_metadata import captions_and_keywords, embedded_properties, xmp_properties
+from .rows import Columns, Row
+from .sidecars import Sidecars, read_json_sidecar, read_sidecar
+from .tables import Record
 
 
-def text_file_rows(image: Path) -> Iterator[Row]:
-    """A row for each of the image's `text_files`, with one caption for each line."""
-    for path in text_files(image):
-        if path.stat().st_size > _MAX_TEXT_BYTES:
-            raise InputError(f"{path} is over the limit of {_MAX_TEXT_BYTES:,} bytes.")
-        yield _row(path, decode(path.read_bytes()).splitlines(), [])
+def rows_beside(word: str, images: Iterable[Path], columns: Columns) -> Iterator[tuple[int, Row]]:
+    """Each row that says something, with its image's index. `word` is one of `BESIDE_IMAGES`."""
+    sidecars = Sidecars(f".{word}")
+    for index, image in enumerate(images):
+        for path in [image] if word == "embedded" else sidecars.of(image):
+            try:
+                row = BESIDE_IMAGES[word](path, columns)
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from None
+            if row.evidence or row.replaces:
+                yield index, row
 
 
-def embedded_rows(image: Path) -> Iterator[Row]:
-    """The caption and keywords in EXIF, IPTC and XMP, and a PNG's description."""
+def _text_row(path: Path, _: Columns) -> Row:
+    return _row(path, read_sidecar(path).splitlines(), [])
+
+
+def _xmp_row(path: Path, _: Columns) -> Row:
+    text = read_sidecar(path)
+    return _row(path, *captions_and_keywords(xmp_properties(text) if text.strip() else []))
+
+
+def _json_row(path: Path, columns: Columns) -> Row:
+    content = read_json_sidecar(path)
+    if "photoTakenTime" in content:
+        # Google Takeout's title is the file's name.
+        content.pop("title", None)
+    if "subcategory" in content and isinstance(tags := content.get("tags"), str):
+        # gallery-dl passes on the tags of image boards, which have spaces between them.
+        content["tags"] = tags if "," in tags else tags.split()
+    return columns.read_sidecar(Record.of(str(path), content))
+
+
+def _embedded_row(path: Path, _: Columns) -> Row:
     try:
-        with Image.open(image) as stored:
-            found = list(_metadata(stored))
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
-        # The error is reported when the image is read for prediction.
-        return
-    captions = [caption.strip("\0") for texts, _ in found for caption in texts]
-    yield _row(image, captions, [keyword for _, words in found for keyword in words])
+        with Image.open(path) as stored:
+            properties = list(embedded_properties(stored))
+    except Exception:  # A damaged file can fail in any way, and is reported when it is predicted.
+        properties = []
+    return _row(path, *captions_and_keywords(properties))
 
 
-def _row(path: Path, captions: list[str], keywords: list[str]) -> Row:
-    try:
-        # Programs write the same words into all three standards, and merging drops the repeats.
-        evidence = Evidence().merge(Evidence(captions=captions, tags=split_tags(keywords)))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+def _row(path: Path, captions: Sequence[str], keywords: Sequence[str]) -> Row:
+    # Programs write the same words into all three standards, and merging drops the repeats.
+    evidence = Evidence().merge(Evidence(captions=captions, tags=split_tags(list(keywords))))
     return Row(str(path), path.name, evidence)
 
 
-def _metadata(image: ImageFile.ImageFile) -> Iterator[tuple[list[str], list[str]]]:
-    """Captions and keywords, by standard."""
-    exif, tags = image.getexif(), ExifTags.Base
-
-    def windows(tag: int) -> list[str]:
-        value = exif.get(tag, b"")
-        return [
-            value
-            if isinstance(value, str)
-            else bytes(value).decode("utf-16-le", "ignore").strip("\0")
-        ]
-
-    yield windows(tags.XPComment) + windows(tags.XPTitle), windows(tags.XPKeywords)
-    # Pillow reads these bytes as Latin-1, whatever they are.
-    yield [decode(text.encode("latin-1")) for text in _texts(exif.get(tags.ImageDescription))], []
-    iptc = IptcImagePlugin.getiptcinfo(image) or {}
-    yield _texts(iptc.get(_IPTC_CAPTION)), _texts(iptc.get(_IPTC_KEYWORDS))
-    yield _texts(image.info.get("Description")), []
-    described = image.getxmp().get("xmpmeta", {}).get("RDF", {}).get("Description", [])
-    for description in described if isinstance(described, list) else [described]:
-        if isinstance(description, dict):
-            yield _texts(description.get("description")), _texts(description.get("subject"))
-
-
-def _texts(value: Any) -> list[str]:
-    """The strings in a value, however XMP nests it."""
-    if isinstance(value, dict):
-        value = [item for key, item in value.items() if key != "lang"]
-    if isinstance(value, list):
-        return [text for item in value for text in _texts(item)]
-    return (
-        [decode(value)] if isinstance(value, bytes) else [value] if isinstance(value, str) else []
-    )
+# Sources that are no single file, by the word that asks for them.
+BESIDE_IMAGES: dict[str, Callable[[Path, Columns], Row]] = {
+    "txt": _text_row,
+    "xmp": _xmp_row,
+    "json": _json_row,
+    "embedded": _embedded_row,
+}

@@ -6,7 +6,6 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 from ...errors import InputError
 
@@ -56,7 +55,7 @@ class FileIndex:
         """
         name = normalize_file_name(name)
         key, parts = name.casefold(), name.casefold().split("/")
-        near = [] if beside is None else self._endings.get(_folded_path(Path(beside, name)), [])
+        near = [] if beside is None else self._ending_in(os.path.join(beside, name))
         if name in self._exact and len(near) != 1:
             return self._exact[name]
         candidates = [near, self._endings.get(key), self._stems.get(key)]
@@ -67,3 +66,6 @@ class FileIndex:
             first, second = (self._names[index] for index in found[:2])
             raise InputError(f"The evidence for '{name}' fits both {first} and {second}. Name one.")
         return found[0] if found else None
+
+    def _ending_in(self, path: str) -> list[int]:
+        return self._endings.get(_folded_path(path), [])

@@ -1,55 +1,23 @@
 """Gathering the evidence of a list of images, from wherever it lives."""
 
 import os
-from collections import Counter, defaultdict
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
 from pathlib import Path
 
 from ...errors import InputError
-from ..evidence import Evidence
-from .beside_images import embedded_rows, text_file_rows
+from .beside_images import BESIDE_IMAGES, rows_beside
 from .file_names import FileIndex
+from .gathered import Gathered, Statement
 from .rows import Columns, Row
 
-# Sources that are no single file, by the word that asks for them.
-BESIDE_IMAGES = {"txt": text_file_rows, "embedded": embedded_rows}
 _HUB_FILES = ("metadata.jsonl", "metadata.csv")
-_EXAMPLES = 3
+# So many images are looked at to tell whether a kind of source is there.
+_SAMPLE_SIZE = 20
 
 Source = str | os.PathLike[str]
-
-
-@dataclass
-class Gathered:
-    """The evidence of a list of images, and what could not be used.
-
-    Attributes:
-        evidence, places: by image index, what its rows say together, and where they stand.
-        unmatched: the rows that name no image.
-        partial: the images whose tags must not be taken as exhaustive. See `Row`.
-        fields, ignored_columns, dropped_cells: see `met`, `ignored` and `dropped` of `Columns`.
-    """
-
-    evidence: dict[int, Evidence] = field(default_factory=dict)
-    places: dict[int, list[str]] = field(default_factory=dict)
-    unmatched: list[Row] = field(default_factory=list)
-    partial: set[int] = field(default_factory=set)
-    fields: set[str] = field(default_factory=set)
-    ignored_columns: list[str] = field(default_factory=list)
-    dropped_cells: list[str] = field(default_factory=list)
-
-    def notes(self) -> list[str]:
-        """What was not read."""
-        notes = []
-        if self.ignored_columns:
-            notes.append(f"Not read: the column(s) {', '.join(self.ignored_columns)}.")
-        if cells := self.dropped_cells:
-            notes.append(
-                f"Not read: {len(cells)} cell(s), such as {', '.join(cells[:_EXAMPLES])}. The tags "
-                "of those images are not exhaustive."
-            )
-        return notes
 
 
 def gather_evidence(
@@ -58,44 +26,67 @@ def gather_evidence(
     names: Sequence[str],
     columns: Mapping[str, str] | Columns | None = None,
 ) -> Gathered:
-    """Rows for one image add up. A source that names no image at all is an error.
+    """Rows for one image add up, and a later source overrides an earlier one where they disagree.
+
+    A source that names no image at all is an error.
 
     Args:
-        sources: each a file, a folder with Hugging Face's metadata files, "txt" or "embedded".
+        sources: each a file, a folder with Hugging Face's metadata files, or a `BESIDE_IMAGES`.
         paths, names: see `FileIndex`.
         columns: the argument of `Columns`, or one that has read the files already.
     """
     reader = columns if isinstance(columns, Columns) else Columns(columns)
-    found, files, empty_images = Gathered(), FileIndex(paths, names), set()
+    statements: dict[int, list[Statement]] = defaultdict(list)
+    unmatched, files = [], FileIndex(paths, names)
     for source in sources:
-        matched: Counter[bool] = Counter()
+        _check_exists(source, paths)
+        rows, strays = defaultdict[int, list[Row]](list), list[Row]()
         for index, row in _rows(source, paths, files, reader):
-            matched[index is not None] += 1
-            if index is None:
-                found.unmatched.append(row)
-                continue
-            try:
-                found.evidence[index] = found.evidence.get(index, Evidence()).merge(row.evidence)
-            except InputError as error:
-                raise InputError(f"{row.place}: {error}") from None
-            places = found.places.setdefault(index, [])
-            if row.evidence and row.place not in places:
-                places.append(row.place)
-            if row.no_tags:
-                empty_images.add(index)
-            if row.partial:
-                found.partial.add(index)
-        if paths and not matched[True]:
-            example = f" One row has {found.unmatched[-1].file_name}." if matched else ""
-            raise InputError(f"'{source}' has evidence for no image, such as {names[0]}.{example}")
+            (strays if index is None else rows[index]).append(row)
+        # A file of fixes starts out as a bare header.
+        no_fixes_yet = statements and not strays and os.path.isfile(source)
+        if paths and not rows and not no_fixes_yet:
+            example = f" One row has {strays[-1].file_name}." if strays else ""
+            # One photo's sidecar, given as a table, has its keys taken for file names.
+            advice = _advice(paths) if not strays or str(source).endswith(".json") else ""
+            if strays and reader.ignored and not advice:
+                advice = " If another column names the images, give it as `columns['file_name']`."
+            raise InputError(
+                f"'{source}' has evidence for no image, such as {names[0]}.{example}{advice}"
+            )
+        unmatched += strays
+        for index, of_image in rows.items():
+            statements[index].append(Statement.of(of_image))
     reader.check_all_met()
-    found.fields, found.dropped_cells = reader.met, reader.dropped
-    found.ignored_columns = list(reader.ignored)
-    for index, evidence in found.evidence.items():
-        # An empty cell means unknown, and not that the image is empty.
-        if index in found.partial or not (evidence.has_present_tags or index in empty_images):
-            found.evidence[index] = replace(evidence, tags_exhaustive=False)
+    return Gathered(dict(statements), unmatched, reader)
+
+
+def sources_beside(paths: Sequence[Source]) -> dict[str, list[int]]:
+    """The `BESIDE_IMAGES` that have words for a sample of the images, with their indices."""
+    sample = range(0, len(paths), max(1, len(paths) // _SAMPLE_SIZE))
+    found = defaultdict(list)
+    for word in BESIDE_IMAGES:
+        with suppress(InputError):
+            for index, row in rows_beside(word, [Path(paths[i]) for i in sample], Columns()):
+                # YOLO's label files lie beside images too, and hold only numbers.
+                if row.evidence.tags or re.search(r"[^\W\d]{2}", " ".join(row.evidence.captions)):
+                    found[word].append(sample[index])
     return found
+
+
+def _advice(paths: Sequence[Source]) -> str:
+    words = " or ".join(f"`evidence` {word}" for word in sources_beside(paths))
+    return f" The images do have evidence. To use it: {words}" if words else ""
+
+
+def _check_exists(source: Source, paths: Sequence[Source]) -> None:
+    if source in BESIDE_IMAGES:
+        return
+    if Path(source).is_dir() and not hub_files(Path(source)):
+        raise InputError(f"{source} holds no {' or '.join(_HUB_FILES)}.{_advice(paths)}")
+    if not Path(source).suffix and not os.path.exists(source):
+        words = ", ".join(BESIDE_IMAGES)
+        raise InputError(f"'{source}' is no file or folder, nor one of {words}.{_advice(paths)}")
 
 
 def list_images(source: Source, reader: Columns) -> list[str]:
@@ -125,9 +116,7 @@ def _rows(
     source: Source, paths: Sequence[Source], files: FileIndex, reader: Columns
 ) -> Iterator[tuple[int | None, Row]]:
     if source in BESIDE_IMAGES:
-        for number, path in enumerate(paths):
-            beside = BESIDE_IMAGES[str(source)](Path(path))
-            yield from ((number, row) for row in beside if row.evidence)
+        yield from rows_beside(str(source), map(Path, paths), reader)
         return
     for table in _tables(Path(source)):
         rows, matches = reader.read(table), []
