@@ -17,8 +17,8 @@ from ...errors import InputError
 
 MAX_PIXELS = 120_000_000
 MAX_IMAGE_BYTES = 1_000_000_000
-LOSSY_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".heic", ".heif", ".hif")
-IMAGE_SUFFIXES = (*LOSSY_SUFFIXES, ".png", ".bmp", ".gif", ".tif", ".tiff")
+_LOSSY_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".heic", ".heif", ".hif")
+IMAGE_SUFFIXES = (*_LOSSY_SUFFIXES, ".png", ".bmp", ".gif", ".tif", ".tiff")
 # The depths of the data that cameras and programs put into 16-bit files.
 _BIT_DEPTHS = (8, 10, 12, 14, 16)
 
