@@ -1,6 +1,6 @@
 """Scoring a conditioned model on a data set."""
 
-from .evaluation_set import EvaluationSet, check_classes, match_classes
+from .evaluation_set import EvaluationSet, match_classes
 from .evaluator import evaluate
 from .tasks import task_of
 from .trials import Trial, run_trials
@@ -8,7 +8,6 @@ from .trials import Trial, run_trials
 __all__ = [
     "EvaluationSet",
     "Trial",
-    "check_classes",
     "evaluate",
     "match_classes",
     "run_trials",

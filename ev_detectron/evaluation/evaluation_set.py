@@ -31,19 +31,6 @@ def match_classes(model: EvidenceModel, dataset_name: str, records: Sequence[Rec
     return match_by_name(records, classes, names, dataset_name)
 
 
-def check_classes(model: EvidenceModel, dataset_name: str) -> None:
-    """Refuse a data set whose classes differ from the model's, or are in another order."""
-    classes = task_of(model).labels.classes(dataset_name)
-    if not _are_the_models(classes, model, dataset_name):
-        names = classes.names
-        raise InputError(
-            f"The data set '{dataset_name}' has {len(names)} classes ({', '.join(names[:4])}...), "
-            f"and the model has {len(model.classes)} ({', '.join(model.classes.names[:4])}...). "
-            "They must be the same, in the same order. "
-            "If only the spelling differs, set EVIDENCE.CLASS_NAMES to the data set's names."
-        )
-
-
 def _are_the_models(classes: ClassNames, model: EvidenceModel, dataset_name: str) -> bool:
     """A model whose classes have no names takes these."""
     if not classes or not model.has_classes:
@@ -108,6 +95,14 @@ class EvaluationSet:
                 raise InputError(
                     f"Data set '{self.name}', {record['file_name']}: {error}"
                 ) from None
+
+    def check_classes(self, model: EvidenceModel) -> None:
+        """Refuse a further model whose classes are not numbered as the first one's."""
+        if not _are_the_models(self.classes, model, self.name):
+            raise InputError(
+                f"To be compared on '{self.name}', models must have the same classes in the same "
+                "order. If only the spelling differs, set EVIDENCE.CLASS_NAMES."
+            )
 
     def batches(self, cfg: CfgNode | None = None, size: int = 1) -> Iterable[list[dict[str, Any]]]:
         """The images as `cfg` reads and resizes them. By default, as this set's own config does."""

@@ -11,7 +11,7 @@ from detectron2.config import CfgNode
 from ..conditioning import ConditionedModel
 from ..conditioning.method import resolve_method
 from ..errors import InputError
-from ..evaluation import EvaluationSet, Trial, check_classes
+from ..evaluation import EvaluationSet, Trial
 from ..evaluation.evidence_kinds import evidence_kinds
 from ..evaluation.false_evidence import swapped_evidence, with_missing_tags, with_wrong_tags
 from ..evaluation.single_tags import SingleTags
@@ -59,7 +59,7 @@ class Study:
             raise InputError(
                 f"The baseline '{name}' predicts {model.task}, not {self._model.task}."
             )
-        check_classes(model, self._data.name)
+        self._data.check_classes(model)
         self._add(Trial(name, cfg, ConditionedModel(cfg, model)))
 
     def add_control(self) -> None:

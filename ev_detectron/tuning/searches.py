@@ -11,7 +11,7 @@ from ..conditioning import ConditionedModel
 from ..conditioning.posterior.pixels import class_leads
 from ..data import load_records
 from ..errors import InputError
-from ..evaluation import Trial, check_classes, run_trials, task_of
+from ..evaluation import Trial, match_classes, run_trials, task_of
 from ..evaluation.metrics.instances import InstanceScoring
 from ..evaluation.single_tags import SingleTags
 from .fitting import fit_caption_reliabilities, fit_mention_boost, fit_overconfidence, fit_presence
@@ -66,7 +66,7 @@ def _fit_captions(tuner: Tuner) -> None:
     for name in tuner.config().DATASETS.TRAIN:
         try:
             loaded = load_records(name, task_of(model).labels, model.num_classes)
-            check_classes(model, name)
+            match_classes(model, name, loaded)
             records += loaded
         except InputError as error:
             logger.warning(f"Captions are not fitted on '{name}': {error}")
