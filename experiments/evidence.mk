@@ -91,7 +91,7 @@ tags-sat-coco: env
 caption-detr-coco caption-mrcnn-coco: env
 	$(COMPARE) --model $(@:caption-%=%) --masks model --methods posterior
 
-# docs/own-model.md
+# At a smaller size than its default, which takes three times as long.
 caption-hf-detr: env
 	$(COMPARE) --model hf://facebook/detr-resnet-50 --dataset coco_mini_test --methods posterior \
 		--timed-images 0 --opts INPUT.MIN_SIZE_TEST 512 INPUT.MAX_SIZE_TEST 853

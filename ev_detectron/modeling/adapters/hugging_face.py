@@ -35,7 +35,7 @@ class HuggingFaceModel(LibraryModel):
         config = network.config
         super().__init__(network, config.num_labels)
         if sorted(config.id2label) == list(range(config.num_labels)):
-            self.label_names = [str(name) for _, name in sorted(config.id2label.items())]
+            self.label_names = [str(name).strip() for _, name in sorted(config.id2label.items())]
 
     def predict(self, inputs: list[dict]) -> Any:
         """The model's `ModelOutput` for the one image."""
