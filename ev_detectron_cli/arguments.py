@@ -43,7 +43,8 @@ def _predict(parser: Parser) -> None:
         default=[],
         metavar="SOURCE",
         help="a .csv, .tsv, .xlsx, .json or .jsonl file; a folder with metadata.jsonl or .csv; "
-        "'txt' for text files beside the images; or 'embedded' for the photos' own metadata",
+        "'txt', 'xmp' or 'json' for such files beside the images; or 'embedded' for the photos' "
+        "own metadata. A later source overrides an earlier one",
     )
     for kind in ("file", "caption", "tags", "absent"):
         group.add_argument(f"--{kind}-column", metavar="NAME", help="in place of the usual ones")
@@ -326,11 +327,14 @@ def add_config_arguments(
         bare_opts: also take KEY VALUE pairs without `--opts`, as Detectron2's scripts do.
     """
     source = parser.add_mutually_exclusive_group(required=default_model is None)
-    source.add_argument("--config-file", metavar="FILE", help="a YAML config, ours or stock")
+    source.add_argument(
+        "--config-file", metavar="FILE", help="a YAML config, ours or stock, or a LazyConfig file"
+    )
     source.add_argument(
         "--model",
         metavar="NAME",
-        help=f"{', '.join(READY_MODELS)}, or a name in Detectron2's model zoo",
+        help=f"{', '.join(READY_MODELS)}, a name in Detectron2's model zoo, hf://OWNER/NAME, "
+        "or a folder with a Hugging Face model",
     )
     parser.add_argument(
         "--masks",

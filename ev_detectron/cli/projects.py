@@ -31,6 +31,7 @@ _FLAGS = {
     "for_all.tags": "--tags",
     "for_all.absent_tags": "--absent",
     "for_all.counts": "--counts",
+    "columns['file_name']": "--file-column",
     "columns['captions']": "--caption-column",
     "columns['tags']": "--tags-column",
     "columns['absent_tags']": "--absent-column",

@@ -63,7 +63,8 @@ class LabellingProject(Project):
             inputs: image files, or folders of them.
             output: the folder for the results. It may hold those of earlier runs.
             model: the name of a ready or model-zoo model, a config, or a predictor.
-            evidence: evidence files, folders with Hugging Face's metadata, "txt" or "embedded".
+            evidence: evidence files, folders with Hugging Face's metadata, "txt", "xmp", "json" or
+                "embedded". A later one overrides an earlier one.
             columns: the files' column for "file_name", "captions", "tags" or "absent_tags".
             for_all: evidence that is added to every image's.
             exhaustive: an image that has tags holds no other class.

@@ -145,11 +145,11 @@ def test_a_misspelt_keyword_erases_nothing(cli, photos, tmp_path, capsys):
 def test_evidence_that_lies_unused_is_pointed_out(cli, photos, tmp_path, capsys):
     (photos / "metadata.csv").write_text("file_name,text\na.png,a red box")
     (photos / "a.txt").write_text("a blue box")
-    (photos / "phone.HEIC").touch()
+    (photos / "camera.CR2").touch()
     command = ["predict", photos, "--output", tmp_path / "result", "--no-pictures"]
     assert cli(*command) is None
     notes = capsys.readouterr().err
-    assert all(text in notes for text in (f"--evidence {photos}", "--evidence txt", "1 .heic file"))
+    assert all(text in notes for text in (f"--evidence {photos}", "--evidence txt", "1 .cr2 file"))
     assert cli(*command, "--evidence", photos, "--evidence", "txt") is None
     readings = read(tmp_path / "result")["images"][0]["readings"]
     assert [reading["class"] for reading in readings] == ["red box", "blue box"]
