@@ -27,6 +27,8 @@ setup(
             "py.typed",
             "weights/*.safetensors",
             "data/datasets/splits/*.txt",
+            "evidence/text/*.gz",
+            "evidence/text/*.yaml",
             "labelling/migration/*.json",
             "*/*.html",
             "*/*.css",
@@ -43,8 +45,9 @@ setup(
     # replace, and brings fvcore and iopath.
     install_requires=[
         *([] if HAS_OPENCV else ["opencv-python-headless"]),
-        # Pillow reads XMP with it.
+        # Reads XMP.
         "defusedxml",
+        "emoji>=2.0",
         "filelock",
         "flask>=3.0",
         "ftfy>=6.1",
@@ -54,11 +57,13 @@ setup(
         "matplotlib>=3.6",
         "networkx>=3.0",
         "numpy",
+        "omegaconf>=2.1",
         "openpyxl>=3.1",
         "openvino>=2026.0; platform_machine in 'x86_64 AMD64' and sys_platform != 'darwin'",
         "pillow>=11.3",
         # conda-forge's Pillow is built without AVIF.
         "pillow-avif-plugin>=1.5",
+        "pillow-heif>=1.0",
         "pycocoevalcap>=1.2",
         "pycocotools>=2.0.7",
         "pyyaml",
@@ -68,10 +73,12 @@ setup(
         "shapely",
         "tabulate",
         "timm>=1.0",
+        "tokenizers",
         "tqdm",
         "transformers>=4.56",
         "waitress>=3.0.1",
         "werkzeug>=3.0",
+        "wordninja>=2.0",
         "xxhash>=3.0",
     ],
     extras_require={

@@ -1,4 +1,4 @@
-# mrcnn_caption.yaml in a few minutes on a CPU, with nothing to download: a tiny Mask R-CNN and
+# mrcnn_caption.yaml in a few minutes on a CPU, with no data set: a tiny Mask R-CNN and
 # caption head learn noisy drawings of shapes from scratch.
 _BASE_: mrcnn_caption.yaml
 MODEL:

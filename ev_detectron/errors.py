@@ -3,16 +3,26 @@
 import difflib
 from collections.abc import Iterable, Mapping
 
+_MIN_SIMILARITY = 0.75
+
 
 class InputError(ValueError):
     """Bad or missing input. Commands print the message alone, with no traceback."""
 
 
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` may be a misspelling of, whatever its case."""
+    by_folded, word = {choice.casefold(): choice for choice in choices}, word.casefold()
+    # Two swapped letters leave little in common in a short word.
+    swapped = [choice for choice in by_folded if sorted(choice) == sorted(word)]
+    near = swapped or difflib.get_close_matches(word, by_folded, n=1, cutoff=_MIN_SIMILARITY)
+    return by_folded[near[0]] if near else None
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence naming the choice nearest to `word`, or nothing if there are no choices."""
-    by_folded = {choice.casefold(): choice for choice in choices}
-    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=0)
-    return f" Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""
+    """A sentence that names the `nearest` choice, or nothing if none is near."""
+    near = nearest(word, choices)
+    return f" Did you mean '{near}'?" if near else ""
 
 
 def require(subject: str, demands: Mapping[str, object]) -> None:

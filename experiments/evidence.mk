@@ -8,7 +8,7 @@ EXPERIMENTS = paper-captions paper-voc paper-voc-multi-scale paper-nyu paper-res
 	paper-coco-tags paper-joint paper-joint-tags paper-joint-steps
 RESULTS = $(addprefix tags-,detr-coco mrcnn-coco deeplab-voc deeplab-nyu sat-coco)
 
-.PHONY: clicks-detr-coco steps-deeplab-voc masks-detr-coco masks-mrcnn-coco caption-detr-coco caption-mrcnn-coco caption-hf-detr paper results $(EXPERIMENTS) $(RESULTS)
+.PHONY: wording caption-tagger clicks-detr-coco steps-deeplab-voc masks-detr-coco masks-mrcnn-coco caption-detr-coco caption-mrcnn-coco caption-hf-detr paper results $(EXPERIMENTS) $(RESULTS)
 
 results: $(RESULTS) steps-deeplab-voc
 
@@ -94,7 +94,14 @@ caption-detr-coco caption-mrcnn-coco: env
 # At a smaller size than its default, which takes three times as long.
 caption-hf-detr: env
 	$(COMPARE) --model hf://facebook/detr-resnet-50 --dataset coco_mini_test --methods posterior \
-		--timed-images 0 --opts INPUT.MIN_SIZE_TEST 512 INPUT.MAX_SIZE_TEST 853
+		--timed-images 0
+
+# docs/evidence.md
+wording: env
+	$(BIN)/python experiments/wording/score.py $(addprefix experiments/wording/,test.jsonl test_hard.jsonl own_classes.jsonl)
+
+caption-tagger: env
+	$(BIN)/python tools/train_tagger.py $(sort $(wildcard experiments/wording/train/*.txt))
 
 # docs/masks.md
 MASKS = --masks sam2 --methods posterior --oracle-tags --timed-images 0 \

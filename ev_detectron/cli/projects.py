@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
 
 from ..errors import InputError
 from ..inference import launch
@@ -95,7 +96,9 @@ def _label(project: Project, overwrite: bool) -> Plan:
         bar.update()
 
     try:
-        return project.label(overwrite=overwrite, on_plan=start, on_image=advance)
+        # A warning gets a line of its own, above the bar.
+        with logging_redirect_tqdm():
+            return project.label(overwrite=overwrite, on_plan=start, on_image=advance)
     finally:
         bar.close()
 

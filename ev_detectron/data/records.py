@@ -90,6 +90,7 @@ def _check_images_and_evidence(records: list[Record], name: str) -> None:
 def skip_unknown_words(records: Sequence[Record], classes: ClassNames, source: str) -> None:
     """Drop, in place, the tags from files that match no class."""
     word_filter, tagged = WordFilter(classes), False
+    classes.read_keywords(tag for record in records for tag in record["evidence"].tags)
     for record in records:
         if places := [*record.get(IMAGE_PLACE_KEY, []), *record.get(PLACES_KEY, [])]:
             record["evidence"], _ = word_filter(record["evidence"], places)

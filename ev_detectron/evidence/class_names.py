@@ -1,15 +1,19 @@
 """From the names that people write to a model's class indices."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..errors import InputError, suggestion
 from .evidence import Evidence
-from .text.lexicon import ENTRIES
-from .text.words import fold, singular
+from .text.lexicon import Lexicon, Meaning
+from .text.mentions import Mention, Text
+from .text.words import fold
+
+logger = logging.getLogger(__name__)
 
 Aliases = Mapping[str, Sequence[str] | str]
 
@@ -19,18 +23,6 @@ class Tags(NamedTuple):
 
     present: frozenset[int]
     absent: frozenset[int]
-
-
-class Meaning(NamedTuple):
-    """What some words can stand for.
-
-    Attributes:
-        indices: the classes that some words can mean. More than one makes them ambiguous.
-        narrower: whether they name only a kind of it, as "man" does of "person".
-    """
-
-    indices: Sequence[int]
-    narrower: bool = False
 
 
 class Count(NamedTuple):
@@ -44,7 +36,7 @@ class Count(NamedTuple):
 class ClassNames:
     """A model's classes in order. Look-up ignores case, spaces, hyphens, underscores and plurals.
 
-    A class's own name comes first, then the user's aliases, then the built-in lexicon.
+    A word that is no name, alias or synonym of a class is read like a caption.
 
     Attributes:
         category_ids: each class's id in COCO-format files. By default they count from 1.
@@ -68,7 +60,9 @@ class ClassNames:
         self.background = frozenset(
             index for name in self.background_names for index in self._by_folded.get(fold(name), [])
         )
-        self._aliases = list(self._checked(self.aliases)) if self.names else []
+        self._lexicon = Lexicon(self.names, self._checked(self.aliases) if self.names else [])
+        self._keywords: dict[str, list[Mention]] = {}
+        self._has_noted_language = False
 
     def __len__(self) -> int:
         return len(self.names)
@@ -86,14 +80,63 @@ class ClassNames:
         ids = [*self.category_ids, *range(first, first + len(names))]
         return replace(self, names=[*self.names, *names], category_ids=ids)
 
+    def named(self, words: str) -> Meaning | None:
+        """The class of which `words` are the name, an alias or a synonym."""
+        return None if self._is_dashed(words) else self._lexicon.named(words)
+
+    def other_names(self, index: int) -> list[str]:
+        """The aliases and synonyms of a class."""
+        return self._lexicon.other_names(index)
+
+    def aliases_for(self, captions: Sequence[str]) -> list[tuple[str, int]]:
+        """The aliases that may bear on how the captions are read, found without reading them."""
+        return self._lexicon.aliases_for(" ".join(captions)) if captions else []
+
+    def mentions(self, captions: Iterable[str]) -> list[list[Mention]]:
+        """For each caption, the places where it names or denies a class."""
+        texts = Text.many(captions)
+        foreign = next((text for text in texts if text.is_foreign), None)
+        if foreign and not self._has_noted_language:
+            self._has_noted_language = True
+            _note_language(repr(foreign))
+        return list(map(self._mentions_in, texts))
+
+    def _mentions_in(self, text: Text) -> list[Mention]:
+        return [m for m in text.mentions(self._lexicon) if m.class_index not in self.background]
+
+    def read_keywords(self, keywords: Iterable[str]) -> None:
+        """Prepare `keyword` for many at once, which is faster."""
+        phrases = []
+        for words in dict.fromkeys(keywords).keys() - self._keywords.keys():
+            if named := self.named(words):
+                index, *others = named.indices
+                self._keywords[words] = [] if others else [Mention(words, index)]
+            elif self._is_dashed(words):
+                self._keywords[words] = []
+            else:
+                phrases.append(words)
+        phrases.sort()
+        for words, text in zip(phrases, Text.many(phrases), strict=True):
+            self._keywords[words] = self._mentions_in(text) or text.as_listed_kind(self._lexicon)
+
+    def keyword(self, words: str) -> list[Mention]:
+        """What a tag says. "No people" denies a class, and "dog and cat" names two."""
+        if words not in self._keywords:
+            self.read_keywords([words])
+        return self._keywords[words]
+
     def meaning(self, words: str) -> Meaning | None:
-        """None for words that name no class."""
-        # Look-up ignores hyphens, but "-dog" is a common way to write "no dog".
-        if re.match(r"-\w", words) and words not in self.names:
+        """The class that a tag stands for. None unless it says of just one that it is there."""
+        if named := self.named(words):
+            return named
+        if len(mentions := self.keyword(words)) != 1 or not (first := mentions[0]).present:
             return None
-        if found := self._by_folded.get(fold(words)):
-            return Meaning([index for index in found if self.names[index] == words] or found)
-        return self._meanings.get(singular(words))
+        described = fold(first.words) != fold(words).removeprefix("#")
+        return Meaning([first.class_index], first.narrower or described)
+
+    def is_term(self, words: str) -> bool:
+        """Whether `words` as a whole stand for a class, as "polar bear" does and "cat dog" not."""
+        return any(fold(mention.words) == fold(words) for mention in self.keyword(words))
 
     def index(self, name: str) -> int:
         """The index of the one class that a tag names. Raises `InputError` otherwise."""
@@ -112,7 +155,9 @@ class ClassNames:
         """
         counted = [name for name, count in evidence.counts.items() if count]
         denied = [*evidence.absent_tags, *(evidence.counts.keys() - counted)]
-        present = {self.index(name) for name in (*evidence.tags, *counted)}
+        keywords = [mention for tag in evidence.tags for mention in self.checked_keyword(tag)]
+        present = {self.index(name) for name in counted}
+        present |= {mention.class_index for mention in keywords if mention.present}
         absent = {self.index(name) for name in denied}
         for name in denied:
             if self._tag(name).narrower:
@@ -125,6 +170,7 @@ class ClassNames:
         shown = {index for index in named if index is not None}
         if both := absent & (present | shown):
             raise InputError(f"'{self.names[min(both)]}' is given as both present and absent.")
+        absent |= {mention.class_index for mention in keywords} - present - shown
         if evidence.tags_exhaustive:
             # A list of things says nothing of the sky.
             things = range(len(self))[: self.num_things]
@@ -148,6 +194,14 @@ class ClassNames:
             **{index: Count(number, exact=False) for index, number in least.items() if number},
             **{index: Count(number, exact=True) for index, number in exact.items() if number},
         }
+
+    def checked_keyword(self, words: str) -> list[Mention]:
+        """As `keyword`, but one that says nothing raises `InputError`."""
+        return self.keyword(words) or [Mention(words, self.index(words))]
+
+    def _is_dashed(self, words: str) -> bool:
+        """Look-up ignores hyphens, but "-dog" is a common way to write "no dog"."""
+        return bool(re.match(r"-\w", words)) and words not in self.names
 
     def _tag(self, name: str) -> Meaning:
         found = self.meaning(name)
@@ -178,33 +232,8 @@ class ClassNames:
                     )
                 yield word, found[0]
 
-    @cached_property
-    def _meanings(self) -> dict[str, Meaning]:
-        """By singular, folded words."""
-        meanings: dict[str, Meaning] = {}
 
-        def add(pairs: Iterable[tuple[str, int]], *, narrower: bool = False) -> None:
-            new: dict[str, set[int]] = {}
-            for words, index in pairs:
-                new.setdefault(singular(words), set()).add(index)
-            for key, indices in new.items():
-                meanings.setdefault(key, Meaning(sorted(indices), narrower))
-
-        def known(names: list[str]) -> list[int]:
-            return [i for name in names for i in meanings.get(singular(name), Meaning([])).indices]
-
-        add((name, index) for index, name in enumerate(self.names))
-        add(self._aliases)
-        add((part, index) for index, name in enumerate(self.names) for part in _name_parts(name))
-        add([(word, index) for same, _ in ENTRIES for index in known(same) for word in same])
-        # Twice, to get from "animal" through "dog" to "puppy".
-        for _ in range(2):
-            kinds = [(w, i) for same, kinds in ENTRIES for i in known(same) for w in same + kinds]
-            add(kinds, narrower=True)
-        return meanings
-
-
-def _name_parts(name: str) -> list[str]:
-    """The plain words in names such as "bat_(animal)", "tv/monitor" and "sky-other-merged"."""
-    plain = re.sub(r"[\s_]*\(.*\)|(-other|-stuff|-merged)+$", "", name)
-    return [part for part in re.split(r"[,;/]", plain) if part.strip()]
+@lru_cache(maxsize=1)
+def _note_language(caption: str) -> None:
+    """Once for a caption that a command reads before and after its model loads."""
+    logger.warning(f"Captions that are not in English make no claim, such as {caption}.")

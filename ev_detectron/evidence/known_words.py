@@ -1,22 +1,20 @@
 """Dropping the tags from evidence files that match no class."""
 
-import difflib
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..errors import InputError
+from ..errors import InputError, nearest
 from .class_names import ClassNames
 from .evidence import Evidence
 from .objects import Entry
 from .resolved import ResolvedEvidence
-from .text.words import fold
-
-_MIN_SIMILARITY = 0.75
+from .text.mentions import AMBIGUOUS
 
 
 class WordFilter:
-    """Keeps the tags, counts and objects that say something of one class.
+    """Keeps the tags, counts and objects that say something of a class.
 
     Attributes:
         skipped: for each other word, how many images had it.
@@ -35,7 +33,7 @@ class WordFilter:
         counts = evidence.counts.items()
         known = replace(
             evidence,
-            tags=[word for word in evidence.tags if self._names_one_class(word, present=True)],
+            tags=self._known_tags(evidence.tags),
             absent_tags=[
                 word for word in evidence.absent_tags if self._names_one_class(word, present=False)
             ],
@@ -53,13 +51,34 @@ class WordFilter:
         ]
         entries = (*evidence.objects, *evidence.absent_objects)
         words += [entry["class"] for entry in entries if not self._has_known_class(entry)]
+        words += [word for tag in known.tags for word in self._unread_classes(tag)]
         self.skipped.update({word.casefold() for word in words})
         try:
             ResolvedEvidence.of(replace(known, captions=[]), self._classes).validate()
         except InputError as error:
             raise InputError(f"{' and '.join(places)}: {error}") from None
         # The skipped word may be a misspelt class, which an exhaustive list would then erase.
-        return replace(known, tags_exhaustive=known.tags_exhaustive and not words), words
+        exhaustive = known.tags_exhaustive and not words
+        # Nor is the keyword "no people" a list of what there is.
+        if exhaustive and known.tags:
+            exhaustive = bool(self._classes.resolve(known).present)
+        return replace(known, tags_exhaustive=exhaustive), words
+
+    def _known_tags(self, tags: Sequence[str]) -> list[str]:
+        known = [tag for tag in tags if self._classes.keyword(tag)]
+        doubtful = {tag for tag in known if tag.casefold() in AMBIGUOUS}
+        # A list of nothing but classes was written for the model.
+        if not doubtful or len(known) == len(tags):
+            return known
+        (in_context,) = self._classes.mentions([", ".join(tags)])
+        meant = {mention.words.casefold() for mention in in_context}
+        return [tag for tag in known if tag not in doubtful or tag.casefold() in meant]
+
+    def _unread_classes(self, tag: str) -> list[str]:
+        """The words of a tag such as "dog frisbie" that were not read, but may be a class."""
+        read = " ".join(mention.words for mention in self._classes.keyword(tag))
+        unread = (word for word in re.findall(r"\w{3,}", tag) if word not in read)
+        return [f"{word} (in {tag})" for word in unread if nearest(word, self._classes.names)]
 
     def _has_known_class(self, entry: Entry) -> bool:
         return "class" not in entry or self._names_one_class(entry["class"], present=True)
@@ -78,22 +97,20 @@ class WordFilter:
     def summary(self, count: int = 10) -> str:
         """A note on the `count` words that were skipped most."""
         listed = [
-            f"'{word}' ({images}; {nearest}?)" if nearest else f"'{word}' ({images})"
-            for word, images, nearest in self.most_skipped(count)
+            f"'{word}' ({images}; {near}?)" if near else f"'{word}' ({images})"
+            for word, images, near in self.most_skipped(count)
         ]
         if len(self.skipped) > count:
-            listed.append("...")
+            listed.append("and more")
         return (
             f"Skipped {len(self.skipped)} word(s) that name no single class: {', '.join(listed)}. "
-            "EVIDENCE.ALIASES can add names."
+            "To make one a name of a class: --opts EVIDENCE.ALIASES.<class> <word>"
         )
 
     def _nearest(self, word: str) -> str:
         names = self._classes.names
+        if word in AMBIGUOUS:
+            return ""
         if meaning := self._classes.meaning(word):
             return " or ".join(names[index] for index in meaning.indices)
-        by_folded = {fold(name): name for name in names}
-        # Two swapped letters leave little in common in a short word.
-        swapped = [name for name in by_folded if sorted(name) == sorted(fold(word))]
-        near = swapped or difflib.get_close_matches(fold(word), by_folded, 1, _MIN_SIMILARITY)
-        return by_folded[near[0]] if near else ""
+        return nearest(word, names) or ""

@@ -1,6 +1,6 @@
 """One image's evidence in terms of a model's classes and heads: what conditioning methods read."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,7 +10,7 @@ from ..errors import InputError
 from .class_names import ClassNames, Tags
 from .evidence import OBJECT_FIELDS, Evidence
 from .objects import Entry, ObjectClaim, check_agreement
-from .text.mentions import Mention, find_mentions
+from .text.mentions import Mention
 from .text.words import is_plural, singular
 
 FindTargets = Callable[[Evidence, ClassNames], dict[str, Any]]
@@ -24,6 +24,7 @@ class Claim(NamedTuple):
         least: the fewest objects that there are.
         counted: whether `least` comes from the counts, and not from a caption.
         exact: whether there are no more than that.
+        certainty: under 1 where the words may mean something else, as "apple" may.
     """
 
     present: bool
@@ -32,6 +33,7 @@ class Claim(NamedTuple):
     least: int = 1
     counted: bool = False
     exact: bool = False
+    certainty: float = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,21 +82,32 @@ class ResolvedEvidence(Evidence):
     def claims(self) -> dict[int, Claim]:
         """By class index. Tags overrule captions, and a mention overrules another's denial."""
         claims: dict[int, Claim] = {}
-        for mentions in self._mentions:
-            for index in {mention.class_index for mention in mentions}:
-                of_class = (mention for mention in mentions if mention.class_index == index)
-                least = _fewest_objects(of_class, self.classes.names[index])
-                if index in claims and claims[index].present:
-                    least = max(least, claims[index].least)
-                claims[index] = Claim(least > 0, mentioned=True, least=max(least, 1))
+        for index, in_captions in _by_class(self._mentions).items():
+            least = max(_fewest_objects(found, self.classes.names[index]) for found in in_captions)
+            agreeing = (m for found in in_captions for m in found if m.present == (least > 0))
+            certainty = max(mention.certainty for mention in agreeing)
+            claims[index] = Claim(
+                least > 0, mentioned=True, least=max(least, 1), certainty=certainty
+            )
 
         for index in self.known_tags.absent:
             claims[index] = Claim(False, tagged=True)
+        keywords = _by_class(map(self.classes.keyword, self.tags))
         for index in self.known_tags.present:
-            agreeing = claims[index] if index in claims and claims[index].present else Claim(True)
-            claims[index] = agreeing._replace(tagged=True)
+            stated = [m for found in keywords.get(index, []) for m in found if m.present]
+            agreeing_claim = claims.get(index, Claim(False))
+            if not agreeing_claim.present:
+                agreeing_claim = Claim(True, certainty=0.0)
+            claims[index] = agreeing_claim._replace(
+                tagged=True,
+                # A keyword in the plural, such as "dogs", is also given to one dog.
+                least=max([agreeing_claim.least, *(mention.number for mention in stated)]),
+                certainty=max([agreeing_claim.certainty, *(m.certainty for m in stated)]),
+            )
         for index, (number, exact) in self.classes.counts(self).items():
-            claims[index] = claims[index]._replace(least=number, counted=True, exact=exact)
+            claims[index] = claims[index]._replace(
+                least=number, counted=True, exact=exact, certainty=1.0
+            )
         return dict(sorted(claims.items()))
 
     @cached_property
@@ -139,9 +152,10 @@ class ResolvedEvidence(Evidence):
         """Which words were read as which class, for the user to see. It is theirs to keep."""
         index_of, names = self.classes.index, [*self.classes.names, *self.new_classes]
         mentions = (mention for in_caption in self._mentions for mention in in_caption)
+        keywords = ((tag, m) for tag in self.tags for m in self.classes.checked_keyword(tag))
         rows = [
             *(("captions", m.words, m.class_index, m.present, m.number) for m in mentions),
-            *(("tags", name, index_of(name), True, 0) for name in self.tags),
+            *(("tags", tag, m.class_index, m.present, m.number) for tag, m in keywords),
             *(("absent_tags", name, index_of(name), False, 0) for name in self.absent_tags),
             *(("counts", name, index_of(name), n > 0, n) for name, n in self.counts.items()),
         ]
@@ -159,7 +173,7 @@ class ResolvedEvidence(Evidence):
 
     @cached_property
     def _mentions(self) -> list[list[Mention]]:
-        return [find_mentions(caption, self.classes) for caption in self.captions]
+        return self.classes.mentions(self.captions)
 
 
 def read_claims(evidence: Evidence, classes: ClassNames) -> dict[int, Claim]:
@@ -167,12 +181,25 @@ def read_claims(evidence: Evidence, classes: ClassNames) -> dict[int, Claim]:
     return ResolvedEvidence.of(evidence, classes).claims
 
 
+def _by_class(texts: Iterable[list[Mention]]) -> dict[int, list[list[Mention]]]:
+    """For each class, its mentions in each text that has any."""
+    grouped = defaultdict(list)
+    for mentions in texts:
+        for index in {mention.class_index for mention in mentions}:
+            grouped[index].append([m for m in mentions if m.class_index == index])
+    return grouped
+
+
 def _fewest_objects(mentions: Iterable[Mention], class_name: str) -> int:
-    """How many objects of one class a caption speaks of. Different kinds add up."""
-    by_kind: dict[str, int] = {}
+    """How many objects of one class a caption speaks of.
+
+    Different kinds add up within a clause. In "woman, nurse, mother" they are one person.
+    """
+    clauses: dict[int, Counter[str]] = defaultdict(Counter)
     for mention in (mention for mention in mentions if mention.present):
-        kind = singular(mention.words.split()[-1]) if mention.narrower else ""
-        by_kind[kind] = max(by_kind.get(kind, 0), mention.number or 1 + mention.plural)
-    least = max(by_kind.pop("", 0), sum(by_kind.values()))
+        adds_up = mention.narrower and mention.certainty == 1
+        kind = singular(mention.words.split()[-1]) if adds_up else ""
+        clauses[mention.clause] |= Counter({kind: mention.number or 1 + mention.plural})
+    least = max((max(kinds.pop("", 0), kinds.total()) for kinds in clauses.values()), default=0)
     # "Skis" are one object.
     return min(least, 1) if is_plural(class_name) else least

@@ -9,7 +9,6 @@ from ..errors import InputError
 from ..evidence import ClassNames, Evidence, WordFilter, gather_evidence
 from ..evidence.evidence import OBJECT_FIELDS
 from ..evidence.readers.sources import hub_files, sources_beside
-from ..evidence.text.mentions import find_mentions
 from .image_files import ImageFile
 from .job import Job, naming
 
@@ -109,12 +108,14 @@ class Collection:
             useful = (
                 useful
                 or bool(replace(known, captions=[]))
-                or any(reads_any_caption or find_mentions(text, classes) for text in known.captions)
+                or (bool(known.captions) and reads_any_caption)
+                or any(classes.mentions(known.captions))
             )
             with naming(image):
                 evidence = known.merge(self._for_all)
             complete = not skipped and index not in self.gathered.partial
-            if self._exhaustive and complete and evidence.has_present_tags:
+            # The keyword "no people" is no list of what there is.
+            if self._exhaustive and complete and classes.resolve(evidence).present:
                 evidence = replace(evidence, tags_exhaustive=True)
             jobs.append(Job(image, evidence, skipped, self.options))
         if not useful:

@@ -50,8 +50,11 @@ class Job:
                 ids = classes.followed_by(self.new_classes).category_ids[len(classes) :]
                 named = zip(self.new_classes, ids, strict=True)
                 job.category_ids = {n: i for n, i in named if n in self.correction.class_names}
-            model.check(resolved := job.resolved_by(model))
-        return replace(job, reading=digest([resolved.claims, resolved.readings]))
+            # No caption is refused, and reading them all would hold up a large collection.
+            uncaptioned = replace(job.in_force, captions=[])
+            model.check(resolved := model.resolve(uncaptioned, self._usable_classes))
+        reading = [resolved.claims, resolved.readings, classes.aliases_for(job.in_force.captions)]
+        return replace(job, reading=digest(reading))
 
     def _check_task(self, task: str) -> None:
         if task == "caption" or self.correction.task not in ("", task):
@@ -67,7 +70,11 @@ class Job:
 
     def resolved_by(self, model: ConditionedModel) -> ResolvedEvidence:
         """`in_force`, in terms of the model's classes and the new ones."""
-        return model.resolve(self.in_force, self.new_classes if self.correction else ())
+        return model.resolve(self.in_force, self._usable_classes)
+
+    @property
+    def _usable_classes(self) -> Sequence[str]:
+        return self.new_classes if self.correction else ()
 
     def fields(self, photo_hash: str) -> dict[str, Any]:
         """What the first line of the image's record says of it."""

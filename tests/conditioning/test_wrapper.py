@@ -7,7 +7,7 @@ from support import same_instances, same_state, state_of
 
 from ev_detectron import ConditionedModel, Evidence, InputError
 from ev_detectron.data import TestMapper
-from ev_detectron.evidence import ClassNames, read_claims, resolved
+from ev_detectron.evidence import ClassNames, read_claims
 from ev_detectron.loading import load_model
 from ev_detectron.modeling.heads import TagHead
 
@@ -196,13 +196,13 @@ def test_one_prediction_resolves_its_evidence_once(predictor, image, monkeypatch
     for owner, name in (
         (ClassNames, "resolve"),
         (ClassNames, "counts"),
-        (resolved, "find_mentions"),
+        (ClassNames, "mentions"),
         (TagHead, "target"),
     ):
         function = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, f=function, n=name: calls.update([n]) or f(*a))
     assert model(image, EVIDENCE)["conditioning"] == "conditioned"
-    assert calls == {"resolve": 1, "counts": 1, "find_mentions": 1, "target": 1}
+    assert calls == {"resolve": 1, "counts": 1, "mentions": 1, "target": 1}
 
 
 def test_resolved_evidence_follows_a_change_and_another_models_classes(predictor):

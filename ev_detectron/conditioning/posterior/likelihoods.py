@@ -82,7 +82,7 @@ class Reliabilities:
         """
         if not claim.present:
             log_odds = self._absent if claim.tagged else self._denial
-            return Likelihood(False, max(-log_odds, RULED_OUT), claim.tagged)
+            return Likelihood(False, claim.certainty * max(-log_odds, RULED_OUT), claim.tagged)
         sources = [self._present] if claim.tagged else []
         if claim.mentioned:
             sources.append(self._mention[index])
@@ -91,12 +91,12 @@ class Reliabilities:
         log_ratio = max(sources) + (shortfall if claim.counted and of_objects else 0)
         return Likelihood(
             present=True,
-            log_ratio=min(log_ratio, _MOST_LOG_RATIO),
+            log_ratio=claim.certainty * min(log_ratio, _MOST_LOG_RATIO),
             tagged=claim.tagged,
             least=claim.least,
             shortfall=shortfall,
             excess=min(self._absent, _MOST_LOG_RATIO) if claim.exact else 0.0,
-            boost=0 if claim.tagged else self._boost,
+            boost=0 if claim.tagged else claim.certainty * self._boost,
             counted=claim.counted,
         )
 

@@ -72,6 +72,8 @@ class Gathered:
 
     def for_classes(self, classes: ClassNames) -> dict[int, Evidence]:
         """`evidence`, where a later "couch" also overrides an earlier "sofa"."""
+        statements = (item for given in self._statements.values() for item in given)
+        classes.read_keywords(tag for item in statements for tag in item.evidence.tags)
         flags, spaced = set(self._flag_columns(classes)), self._spaced_lists(classes)
         return {
             index: _combined([_reworded(item, flags, spaced) for item in given], classes)
@@ -121,10 +123,10 @@ class Gathered:
         lists = {
             text: text.split()
             for text in spaced
-            if not classes.meaning(text)
-            and all(map(classes.meaning, text.split()))
+            if not classes.is_term(text)
+            and all(map(classes.is_term, text.split()))
             # "Hot dog pizza" must not give a dog.
-            and not any(classes.meaning(" ".join(pair)) for pair in pairwise(text.split()))
+            and not any(classes.is_term(" ".join(pair)) for pair in pairwise(text.split()))
         }
         listed = {tag for tags in cells if lists for tag in tags}
         listed.update(word for words in lists.values() if len(words) > 2 for word in words)

@@ -7,7 +7,6 @@ from dataclasses import replace
 from ..class_names import ClassNames
 from ..evidence import Evidence
 from ..objects import Entry
-from ..text.mentions import find_mentions
 from ..text.words import fold, singular
 
 
@@ -23,12 +22,15 @@ def override(earlier: Evidence, later: Evidence, classes: ClassNames | None = No
     denied = [*later.absent_tags, *(name for name, n in later.counts.items() if not n)]
     # "No puppy" takes back the tag "puppy", and leaves the tag "dog".
     absent = words.keys(name for name in denied if not words.is_kind(name)) | set(map(fold, denied))
+    present |= words.stated(later.tags, present=True)
+    absent |= words.stated(later.tags, present=False) - present
     shown = Counter(words.key(entry["class"]) for entry in later.objects if "class" in entry)
     present |= shown.keys()
 
     def is_denied(name: str) -> bool:
         unlisted = later.tags_exhaustive and words.key(name) not in present
-        return unlisted or fold(name) in absent or words.key(name) in absent
+        keys = {fold(name), words.key(name), *words.stated([name], present=True)}
+        return unlisted or bool(keys & absent)
 
     def count_holds(name: str, number: int) -> bool:
         if not number:
@@ -78,10 +80,10 @@ def _share_a_spot(first: Entry, second: Entry) -> bool:
 
 def _taken_back(earlier: Evidence, later: Evidence, classes: ClassNames) -> set[int]:
     """The classes that an earlier caption names, and that the later ones only deny."""
-    mentions = [mention for text in later.captions for mention in find_mentions(text, classes)]
+    mentions = [mention for found in classes.mentions(later.captions) for mention in found]
     denied = {mention.class_index for mention in mentions}
     denied -= {mention.class_index for mention in mentions if mention.present}
-    before = (m for text in earlier.captions if denied for m in find_mentions(text, classes))
+    before = (m for found in classes.mentions(earlier.captions if denied else []) for m in found)
     return denied & {mention.class_index for mention in before if mention.present}
 
 
@@ -98,6 +100,11 @@ class _Words:
 
     def keys(self, words: Iterable[str]) -> set[int | str]:
         return set(map(self.key, words))
+
+    def stated(self, tags: Iterable[str], *, present: bool) -> set[int]:
+        """The classes that keywords such as "dog and cat" name, or such as "no people" deny."""
+        mentions = (m for tag in tags if self._classes for m in self._classes.keyword(tag))
+        return {mention.class_index for mention in mentions if mention.present == present}
 
     def is_kind(self, word: str) -> bool:
         meaning = self._classes.meaning(word) if self._classes else None

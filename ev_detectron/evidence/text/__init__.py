@@ -1,1 +1,1 @@
-"""Reading English captions."""
+"""Reading English captions and keywords."""

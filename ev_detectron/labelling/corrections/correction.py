@@ -89,7 +89,13 @@ class Correction:
         present = {*known.present, *shown}
         return replace(
             merged,
-            tags=[tag for tag in merged.tags if classes.find(tag) not in known.absent],
+            tags=[
+                tag
+                for tag in merged.tags
+                if not any(
+                    m.present and m.class_index in known.absent for m in classes.keyword(tag)
+                )
+            ],
             absent_tags=[tag for tag in merged.absent_tags if classes.find(tag) not in present],
             counts={
                 name: count

@@ -32,7 +32,9 @@ function pickClass({ unnamed, likely }) {
       const [typed, folded] = [search.value.trim(), fold(search.value)];
       const rank = (name) => (fold(name) === folded ? 0 : fold(name).startsWith(folded) ? 1 : 2);
       const found = names.filter((name) => fold(name).includes(folded)).sort((a, b) => rank(a) - rank(b));
-      choices = found.map((name) => ({ name }));
+      // "Sofa" finds the couch, before it can become a second class for one thing.
+      const synonymous = classes.filter(({ synonyms }) => typed && synonyms.some((word) => fold(word).startsWith(folded)));
+      choices = [...new Set([...found, ...synonymous.map(({ name }) => name)])].map((name) => ({ name }));
       if (!typed && unnamed) choices.unshift({ name: null, text: unnamed });
       if (typed && found.every(rank)) choices.push({ name: typed, text: `New class: ${typed}` });
       at = 0;

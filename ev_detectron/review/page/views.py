@@ -47,11 +47,13 @@ def queue(session: Session) -> list[dict[str, Any]]:
 
 
 def class_list(session: Session) -> list[dict[str, Any]]:
-    """The "id" and "name" of each class that an object can have."""
+    """The "id", "name" and "synonyms" of each class that an object can have."""
     classes = session.classes
     pairs = enumerate(zip(classes.category_ids, classes.names, strict=True))
     return [
-        {"id": i, "name": name} for index, (i, name) in pairs if index not in classes.background
+        {"id": i, "name": name, "synonyms": classes.other_names(index)}
+        for index, (i, name) in pairs
+        if index not in classes.background
     ]
 
 
