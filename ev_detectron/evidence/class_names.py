@@ -2,20 +2,18 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from ..errors import InputError, suggestion
-from .evidence import Evidence
-from .text.lexicon import Lexicon, Meaning
+from ..errors import InputError, nearest, suggestion
+from .evidence import MAX_CAPTION_CHARACTERS, Evidence
+from .text.lexicon import Aliases, Lexicon, Meaning
 from .text.mentions import Mention, Text
 from .text.words import fold
 
 logger = logging.getLogger(__name__)
-
-Aliases = Mapping[str, Sequence[str] | str]
 
 
 class Tags(NamedTuple):
@@ -54,13 +52,10 @@ class ClassNames:
     def __post_init__(self) -> None:
         self.names = list(self.names)
         self.category_ids = list(self.category_ids) or list(range(1, len(self.names) + 1))
-        self._by_folded: dict[str, list[int]] = {}
-        for index, name in enumerate(self.names):
-            self._by_folded.setdefault(fold(name), []).append(index)
+        self._lexicon = Lexicon(self.names, self.aliases if self.names else {})
         self.background = frozenset(
-            index for name in self.background_names for index in self._by_folded.get(fold(name), [])
+            index for name in self.background_names for index in self._lexicon.spelled(name)
         )
-        self._lexicon = Lexicon(self.names, self._checked(self.aliases) if self.names else [])
         self._keywords: dict[str, list[Mention]] = {}
         self._has_noted_language = False
 
@@ -111,13 +106,17 @@ class ClassNames:
             if named := self.named(words):
                 index, *others = named.indices
                 self._keywords[words] = [] if others else [Mention(words, index)]
-            elif self._is_dashed(words):
+            elif self._is_dashed(words) or len(words) > MAX_CAPTION_CHARACTERS:
                 self._keywords[words] = []
             else:
                 phrases.append(words)
         phrases.sort()
         for words, text in zip(phrases, Text.many(phrases), strict=True):
-            self._keywords[words] = self._mentions_in(text) or text.as_listed_kind(self._lexicon)
+            found = self._mentions_in(text)
+            # A misspelt class must be reported, and not taken for whatever the tagger guesses.
+            if any(mention.certainty < 1 for mention in found) and nearest(words, self.names):
+                found = []
+            self._keywords[words] = found or text.as_listed_kind(self._lexicon)
 
     def keyword(self, words: str) -> list[Mention]:
         """What a tag says. "No people" denies a class, and "dog and cat" names two."""
@@ -211,26 +210,6 @@ class ClassNames:
             choices = " or ".join(f"'{self.names[index]}'" for index in found.indices)
             raise InputError(f"The tag '{name}' is ambiguous: it can mean {choices}.")
         return found
-
-    def _checked(self, aliases: Aliases) -> Iterator[tuple[str, int]]:
-        owners: dict[str, int] = {}
-        for name, words in aliases.items():
-            found = self._by_folded.get(fold(str(name)))
-            if not found:
-                raise InputError(
-                    f"Aliases are given for '{name}', which is no class."
-                    + suggestion(str(name), self.names)
-                )
-            words = words.split(",") if isinstance(words, str) else words
-            if not isinstance(words, Sequence) or not all(isinstance(word, str) for word in words):
-                raise InputError(f"The aliases of '{name}' must be a list of strings: {words!r}.")
-            for word in filter(str.strip, words):
-                named = self._by_folded.get(fold(word), found)[0]
-                if (owner := owners.setdefault(fold(word), named)) != found[0]:
-                    raise InputError(
-                        f"'{word}' cannot be an alias of '{name}': it means '{self.names[owner]}'."
-                    )
-                yield word, found[0]
 
 
 @lru_cache(maxsize=1)

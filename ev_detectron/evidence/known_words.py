@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 from ..errors import InputError, nearest
 from .class_names import ClassNames
@@ -23,6 +24,7 @@ class WordFilter:
     def __init__(self, classes: ClassNames) -> None:
         self._classes = classes
         self.skipped: Counter[str] = Counter()
+        self._unread_classes = cache(self._find_unread_classes)
 
     def __call__(self, evidence: Evidence, places: Sequence[str]) -> tuple[Evidence, list[str]]:
         """What is left of one image's evidence, and the words that were skipped.
@@ -74,7 +76,7 @@ class WordFilter:
         meant = {mention.words.casefold() for mention in in_context}
         return [tag for tag in known if tag not in doubtful or tag.casefold() in meant]
 
-    def _unread_classes(self, tag: str) -> list[str]:
+    def _find_unread_classes(self, tag: str) -> list[str]:
         """The words of a tag such as "dog frisbie" that were not read, but may be a class."""
         read = " ".join(mention.words for mention in self._classes.keyword(tag))
         unread = (word for word in re.findall(r"\w{3,}", tag) if word not in read)

@@ -11,7 +11,7 @@ from ..conditioning import ConditionedModel
 from ..config import add_evidence_config
 from ..errors import InputError, require
 from ..evidence import ClassNames
-from ..evidence.class_names import Aliases
+from ..evidence.text.lexicon import Aliases
 from ..loading.config_files import as_pairs, overridden, with_conditioning_settings
 from ..loading.refiners import attach_refiner
 from ..modeling import EvidenceModel, adapt

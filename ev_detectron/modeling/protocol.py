@@ -31,7 +31,7 @@ from torch import Tensor, nn
 from ..config import BACKGROUND_NAMES
 from ..errors import InputError, require
 from ..evidence import ClassNames
-from ..evidence.class_names import Aliases
+from ..evidence.text.lexicon import Aliases
 from ..runtime import Activations, Graph, Stage
 from ..runtime.backends import BACKENDS
 from .heads import EvidenceHeads

@@ -28,6 +28,9 @@ def ruled_out(folder, table, for_all=None):
         ("image,tags,exhaustive\na.jpg,dog,no", set()),
         ("image,tags,,text\na.jpg,dog,cat,", set()),
         ("image,tags\na.jpg,dog; cta", set()),
+        ("image,tags\na.jpg,golden retriever", {"cat", "bus"}),
+        ("image,tags\na.jpg,no cats", {"cat"}),
+        ("image,tags,exhaustive\na.jpg,no cats,yes", {"cat"}),
     ],
 )
 def test_exhaustive_rules_out_classes_only_for_a_whole_list_of_tags(tmp_path, table, expected):

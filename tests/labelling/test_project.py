@@ -7,6 +7,7 @@ import pytest
 from output_folders import contents, listed, predictions
 
 from ev_detectron import InputError, LabellingProject
+from ev_detectron.evidence import ClassNames
 from ev_detectron.labelling import sources, store
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
@@ -84,6 +85,17 @@ def test_a_rerun_does_not_undo_evidence_that_was_set(finished, project, cli, arg
     assert "Give set_evidence() in Python as before" in cli(*arguments("out"))
     project().label("0.png", overwrite=True)
     assert cli(*arguments("out")) is None
+
+
+def test_planning_reads_no_more_captions_than_it_must(project, tmp_path, monkeypatch):
+    rows = (f"{number}.png,a red box on day {number}\n" for number in range(3))
+    (tmp_path / "e.csv").write_text("image,text\n" + "".join(rows))
+    read, mentions = set(), ClassNames.mentions
+    monkeypatch.setattr(ClassNames, "mentions", lambda s, t: read.update(t) or mentions(s, t))
+    (opened := project()).plan()
+    assert len(read) <= 1
+    opened.label()
+    assert len(read) == 3
 
 
 def test_a_new_alias_redoes_only_the_images_whose_reading_changes(project, labelled, tmp_path):

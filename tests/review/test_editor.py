@@ -114,6 +114,14 @@ def visit(browser, serve):
     assert faults == []
 
 
+def test_the_picker_finds_a_class_by_its_other_names(tmp_path, serve, visit):
+    (folder := Folder(tmp_path)).predict("--opts", "EVIDENCE.ALIASES.blue", "navy")
+    tab = visit(serve(folder))
+    tab.click("red")
+    tab.fill("c", "Navy")
+    assert tab.objects == ["blue", "green"]
+
+
 def test_a_person_corrects_accepts_and_exports(folder, serve, visit):
     tab = visit(serve(folder))
     name = tab.text("#name")

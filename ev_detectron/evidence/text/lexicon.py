@@ -6,8 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from ...errors import InputError, suggestion
 from .taxonomy import KINDS, USUAL, taxonomy
 from .words import fold, singular
+
+Aliases = Mapping[str, Sequence[str] | str]
 
 # The weight of a meaning that no dictionary lists: the tagger takes "Ducati" for a motorcycle.
 _UNLISTED, _UNLISTED_IF_BROAD = 0.03, 0.005
@@ -41,21 +44,42 @@ class Reading(NamedTuple):
 
 
 class Lexicon:
-    """A class's own name comes first, then the user's aliases, parts of its name, and synonyms.
+    """A class's own name comes first, then the user's aliases, parts of its name, and synonyms."""
 
-    Args:
-        aliases: pairs of words and a class index.
-    """
-
-    def __init__(self, names: Sequence[str], aliases: Iterable[tuple[str, int]]) -> None:
-        self._names, self._aliases = names, list(aliases)
+    def __init__(self, names: Sequence[str], aliases: Aliases) -> None:
+        self._names = names
         self._by_folded: dict[str, list[int]] = {}
         for index, name in enumerate(names):
             self._by_folded.setdefault(fold(name), []).append(index)
+        self._aliases = list(self._checked(aliases))
+
+    def _checked(self, aliases: Aliases) -> Iterator[tuple[str, int]]:
+        owners: dict[str, int] = {}
+        for name, words in aliases.items():
+            found = self.spelled(str(name))
+            if not found:
+                raise InputError(
+                    f"Aliases are given for '{name}', which is no class."
+                    + suggestion(str(name), self._names)
+                )
+            words = words.split(",") if isinstance(words, str) else words
+            if not isinstance(words, Sequence) or not all(isinstance(word, str) for word in words):
+                raise InputError(f"The aliases of '{name}' must be a list of strings: {words!r}.")
+            for word in filter(str.strip, words):
+                named = self._by_folded.get(fold(word), found)[0]
+                if (owner := owners.setdefault(fold(word), named)) != found[0]:
+                    raise InputError(
+                        f"'{word}' cannot be an alias of '{name}': it means '{self._names[owner]}'."
+                    )
+                yield word, found[0]
+
+    def spelled(self, name: str) -> list[int]:
+        """The classes of this very name, whatever its case and spacing."""
+        return self._by_folded.get(fold(name), [])
 
     def named(self, words: str) -> Meaning | None:
         """The class of which `words` are a name, whatever their case, spacing or number."""
-        if found := self._by_folded.get(fold(words)):
+        if found := self.spelled(words):
             return Meaning([index for index in found if self._names[index] == words] or found)
         key = singular(words)
         return self._given_names.get(key) or self._synonyms.get(key)
@@ -80,7 +104,7 @@ class Lexicon:
         """The aliases and synonyms of a class."""
         synonyms = taxonomy().names.get(self._listed_senses.get(index, ""), [])
         names = [*(words for words, owner in self._aliases if owner == index), *synonyms]
-        return [name for name in names if fold(name) not in self._by_folded]
+        return [name for name in names if not self.spelled(name)]
 
     def aliases_for(self, text: str) -> list[tuple[str, int]]:
         """The aliases that a text may hold, and those that give their class some kinds."""

@@ -13,23 +13,7 @@ _TOKEN = re.compile(
     r"|\d+(?:[.,:]\d+)*|[^\W\d_]+|[^\s_]"
 )
 _HASHTAG_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
-_SHORT_WORDS = {
-    "a",
-    "i",
-    "of",
-    "on",
-    "in",
-    "at",
-    "to",
-    "is",
-    "my",
-    "me",
-    "no",
-    "up",
-    "go",
-    "ig",
-    "uk",
-}
+_SHORT_WORD = re.compile("[ai]|o[fn]|i[gns]|at|to|m[ey]|no|u[kp]|go", re.IGNORECASE)
 # "Isn't" with another sign for its apostrophe, or none.
 _CONTRACTION = re.compile(
     r"\b(is|are|was|were|do|does|did|has|have|ca|could)n(?:\W{0,2}|[^ -~])t\b", re.IGNORECASE
@@ -71,6 +55,6 @@ def _hashtag(match: re.Match[str]) -> Iterator[Token]:
         start = match.start() + part.start()
         words = wordninja.split(part[0])
         # Scraps are left over where the guess is wrong, as in "ex", "bat" and "ts".
-        has_scraps = any(len(word) < 3 and word.lower() not in _SHORT_WORDS for word in words)
+        has_scraps = any(len(word) < 3 and not _SHORT_WORD.fullmatch(word) for word in words)
         for word in [part[0]] if has_scraps or taxonomy().senses(part[0].lower()) else words:
             yield Token(word, start, start := start + len(word), in_hashtag=True)

@@ -43,6 +43,13 @@ def claims(gathered):
         ({"tags": "dog"}, {"counts": "dog=0"}, {"dog": 0}),
         ({"counts": "sofa=3; dog=2"}, {"counts": "couch=1"}, {"couch": 1, "dog": 2}),
         ({"counts": "dog=3"}, {"counts": "dog=2"}, {"dog": 2}),
+        (
+            {"tags": "poodle; dog and cat; sofa"},
+            {"absent": "dog"},
+            {"dog": 0, "couch": 1},
+        ),
+        ({"tags": "young woman"}, {"tags": "no people"}, {"person": 0}),
+        ({"tags": "no people"}, {"tags": "hiker"}, {"person": 1}),
         ({"counts": "dog=3"}, {"tags": "dog"}, {"dog": 3}),
         ({"counts": "man=3; woman=1"}, {"counts": "men=1"}, {"person": 2}),
         ({"counts": "person=1"}, {"counts": "man=2"}, {"person": 2}),

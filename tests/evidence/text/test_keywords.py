@@ -79,6 +79,12 @@ def test_a_class_that_a_keyword_may_hide_is_not_ruled_out():
     assert skipped == ["dog (in dog bed)"] and not evidence.tags_exhaustive
 
 
+@pytest.mark.parametrize("typo", ["dgo", "persn", "elefant", "motocycle", "airplain", "hrose"])
+def test_a_misspelt_class_is_reported_and_rules_nothing_out(typo):
+    evidence, skipped = from_file("cup", typo, tags_exhaustive=True)
+    assert (evidence.tags, skipped, evidence.tags_exhaustive) == (["cup"], [typo], False)
+
+
 def test_only_a_near_class_is_suggested():
     with pytest.raises(InputError, match=r"^Unknown tag 'public holiday'.$"):
         COCO.index("public holiday")
