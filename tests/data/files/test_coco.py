@@ -124,7 +124,6 @@ def test_a_file_gives_names_and_records_without_opening_an_image(read, tmp_path,
             ]
         },
     ],
-    ids=lambda changes: str(changes)[:70],
 )
 def test_what_can_be_worked_out_reads_like_a_clean_file(read, changes, warnings):
     assert read(**changes) == read()
