@@ -48,6 +48,7 @@ class Taxonomy:
     Attributes:
         names: by sense, the class names that `kinds.yaml` gives it.
         listed: the words of `kinds.yaml`, with their senses.
+        kind: gives the nearest of `KINDS` above a sense.
     """
 
     def __init__(self) -> None:
@@ -55,6 +56,7 @@ class Taxonomy:
         self._senses: dict[str, dict[str, float]] = defaultdict(dict)
         self.names: dict[str, list[str]] = {}
         self.listed: dict[str, str] = {}
+        self.kind = cache(self._kind)
         folder = Path(__file__).parent
         numbered = self._read_wordnet(gzip.decompress((folder / "wordnet.tsv.gz").read_bytes()))
         self._amend(yaml.safe_load((folder / "kinds.yaml").read_bytes()), numbered)
@@ -111,8 +113,7 @@ class Taxonomy:
             yield from level
             level = [parent for below in level for parent in self._parents.get(below, [])]
 
-    def kind(self, sense: str) -> str:
-        """The nearest of `KINDS` above a sense."""
+    def _kind(self, sense: str) -> str:
         heads = (above for above in self.lineage(sense) if above != KINDS["thing"])
         return next((_KIND_OF_HEAD[head] for head in heads if head in _KIND_OF_HEAD), "thing")
 

@@ -7,6 +7,7 @@ from functools import lru_cache
 _IRREGULAR_PLURALS = {"people": "person", "cattle": "cow"}
 
 
+@lru_cache(maxsize=50_000)
 def fold(name: str) -> str:
     """Without case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold()).rstrip(".")
@@ -28,6 +29,7 @@ def lemmas(word: str) -> dict[str, tuple[str, ...]]:
     return lemminflect.getAllLemmasOOV(word, "NOUN") if plural else {"NOUN": (word,)}
 
 
+@lru_cache(maxsize=50_000)
 def singular(phrase: str) -> str:
     """The phrase with its last word in the singular, folded."""
     *first, last = re.split(r"[\s_-]+", phrase.strip().rstrip(".").casefold())
