@@ -111,12 +111,12 @@ class Collection:
                 or (bool(known.captions) and reads_any_caption)
                 or any(classes.mentions(known.captions))
             )
+            complete = not skipped and index not in self.gathered.partial
             with naming(image):
                 evidence = known.merge(self._for_all)
-            complete = not skipped and index not in self.gathered.partial
-            # The keyword "no people" is no list of what there is.
-            if self._exhaustive and complete and classes.resolve(evidence).present:
-                evidence = replace(evidence, tags_exhaustive=True)
+                # The keyword "no people" is no list of what there is.
+                if self._exhaustive and complete and classes.resolve(evidence).present:
+                    evidence = replace(evidence, tags_exhaustive=True)
             jobs.append(Job(image, evidence, skipped, self.options))
         if not useful:
             summary = f" {self.words.summary()}" if self.words.skipped else ""

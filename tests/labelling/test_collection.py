@@ -37,6 +37,11 @@ def test_exhaustive_rules_out_classes_only_for_a_whole_list_of_tags(tmp_path, ta
     assert ruled_out(tmp_path, table) == expected
 
 
+def test_a_contradiction_with_evidence_for_every_image_names_the_image(tmp_path):
+    with pytest.raises(InputError, match=r"^a\.jpg: 'dog' is given as both"):
+        ruled_out(tmp_path, "image,tags\na.jpg,dog", Evidence(absent_tags=["dog"]))
+
+
 def test_a_rows_own_no_holds_against_tags_for_every_image(tmp_path):
     table = "image,text,exhaustive\na.jpg,a dog,no"
     assert ruled_out(tmp_path, table, Evidence(tags=["bus"])) == set()
