@@ -42,3 +42,8 @@ def check_format_version(found: object, supported: int, source: str) -> None:
             f"{source} has format version {found}, and this ev_detectron reads up to "
             f"{supported}. Upgrade ev_detectron."
         )
+
+
+def first_line(error: Exception) -> str:
+    """Of an error's message, or else its class's name."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0]

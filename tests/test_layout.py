@@ -13,7 +13,7 @@ PACKAGE = REPO / "ev_detectron"
 LAYERS = [
     *("cli", "review", "labelling", "experiments", "tuning", "training", "evaluation", "inference"),
     *("loading", "outputs", "conditioning", "consistency", "modeling", "data", "domains"),
-    *("runtime", "evidence", "config", "paths", "registry", "errors"),
+    *("runtime", "evidence", "config", "trained_parts", "paths", "registry", "errors"),
 ]
 MODULES = [path.relative_to(PACKAGE) for path in sorted(PACKAGE.rglob("*.py"))]
 

@@ -8,7 +8,7 @@ from detectron2.config import CfgNode
 
 from ..evaluation import task_of
 from ..evidence import Evidence
-from ..evidence.readers.rows import split_counts, split_tags
+from ..evidence.readers.cells import split_counts, split_tags
 from ..evidence.text.words import fold
 from ..labelling import Export, LabellingProject, Plan
 from ..labelling.exports.exporter import PREDICTIONS, ExportOptions

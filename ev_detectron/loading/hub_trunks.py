@@ -65,17 +65,27 @@ def rename_detr(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
 def rename_dinov2(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """Transformers' DINOv2 under the names of timm's."""
+    renamed = with_joined_attention(tensors, _DINOV2_NAMES)
+    return {f"vit.{key}": tensor for key, tensor in renamed.items() if "mask_token" not in key}
+
+
+def with_joined_attention(tensors: dict[str, Tensor], names: dict[str, str]) -> dict[str, Tensor]:
+    """Transformers' weights with each query, key and value as one tensor, under the query's name.
+
+    Args:
+        names: what replaces each part of a key, in order.
+    """
     renamed = {}
     for key, tensor in tensors.items():
-        if re.search(r"mask_token|\.key\.|\.value\.", key):
+        if re.search(r"\.key\.|\.value\.", key):
             continue
         if ".query." in key:
             tensor = torch.cat(
                 [tensors[key.replace("query", p)] for p in ("query", "key", "value")]
             )
-        for theirs, ours in _DINOV2_NAMES.items():
+        for theirs, ours in names.items():
             key = key.replace(theirs, ours)
-        renamed[f"vit.{key}"] = tensor
+        renamed[key] = tensor
     return renamed
 
 

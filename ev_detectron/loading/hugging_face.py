@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode
 
-from ..errors import InputError
+from ..errors import InputError, first_line
 from ..evidence import ClassNames
 from ..modeling.adapters import ADAPTER_ADVICE
 from ..modeling.adapters.hugging_face import (
@@ -19,7 +19,6 @@ from ..modeling.adapters.hugging_face import (
 from ..modeling.adapters.label_names import coco_spelling
 from ..modeling.refiners.sam import quiet_transformers
 from ..paths import HUB_PREFIX, split_revision
-from .weight_files import first_line
 
 # The values of MODEL.META_ARCHITECTURE for such a model, and the task that each asks of it.
 ARCHITECTURES = {

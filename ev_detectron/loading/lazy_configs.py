@@ -16,8 +16,7 @@ from detectron2.modeling import META_ARCH_REGISTRY
 from omegaconf import OmegaConf
 from torch import nn
 
-from ..errors import InputError
-from .weight_files import first_line
+from ..errors import InputError, first_line
 
 _PREFIX = "LazyConfig_"
 # What differs from one process to the next in the `repr` of a function or a class.

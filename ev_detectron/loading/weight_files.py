@@ -13,11 +13,11 @@ import torch
 from detectron2.utils.file_io import PathManager
 from safetensors import safe_open
 
-from ..errors import InputError, check_format_version
+from ..errors import InputError, check_format_version, first_line
+from ..trained_parts import INFO_KEY
 from .hub_trunks import rename_detr, rename_dinov2, rename_resnet
 
 # The entry of a checkpoint, or of safetensors metadata, that holds our own data.
-INFO_KEY = "ev_detectron"
 WEIGHTS_VERSION = 1
 # Detectron2's way to ask that a file's keys be matched to the model's by their endings.
 _HEURISTICS_QUERY = re.compile(r"[?&]matching_heuristics=(True|False)$")
@@ -107,11 +107,6 @@ def _is_torch_archive(path: str) -> bool:
     """Whether it is a ZIP file, which `torch.save` writes under any name."""
     with open(path, "rb") as file:
         return file.read(4) == b"PK\3\4"
-
-
-def first_line(error: Exception) -> str:
-    """Of an error's message, or else its class's name."""
-    return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
 def _load_tensors(file: str | IO[bytes], mmap: bool = False) -> Any:

@@ -18,6 +18,7 @@ from ..evidence.text.tagger import Role, Tagger, pretrained_file
 from ..evidence.text.taxonomy import KINDS, taxonomy
 from ..evidence.text.tokens import tokenize
 from ..evidence.text.words import is_plural
+from ..loading.hub_trunks import with_joined_attention
 
 logger = logging.getLogger(__name__)
 
@@ -150,15 +151,8 @@ def _batches(lines: Sequence[Line], rng: random.Random) -> list[list[list[tuple[
 
 def pretrained_tagger() -> Tagger:
     """A tagger with MiniLM's weights and a new head."""
-    tensors, renamed = load_file(pretrained_file("model.safetensors")), {}
-    for key, tensor in tensors.items():
-        if ".query." in key:
-            tensor = torch.cat(
-                [tensors[key.replace("query", p)] for p in ("query", "key", "value")]
-            )
-        for theirs, ours in _BERT_NAMES.items():
-            key = key.replace(theirs, ours)
-        renamed[key.removeprefix("embeddings.")] = tensor
+    tensors = with_joined_attention(load_file(pretrained_file("model.safetensors")), _BERT_NAMES)
+    renamed = {key.removeprefix("embeddings."): tensor for key, tensor in tensors.items()}
     renamed["token_type_embeddings.weight"] = renamed["token_type_embeddings.weight"][[0, 0]]
     tagger = Tagger()
     new = tagger.state_dict()

@@ -1,6 +1,5 @@
 """Choosing among an object's candidate masks, by the model, the class and the refiner together."""
 
-import json
 import math
 from collections.abc import Sequence
 from functools import cache
@@ -9,18 +8,16 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
-from detectron2.utils.file_io import PathManager
-from safetensors import safe_open
-from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from ...errors import InputError, check_format_version
+from ...errors import InputError, first_line
 from ...evidence.objects import ObjectClaim
 from ...modeling.refiners.masks import Mask, overlaps
+from ...trained_parts import read_part, save_part
 from .candidates import SOURCES, Candidate
 from .proposals import Proposals, anchor, box_ious, corners_of
 
-CHOOSER_VERSION, _INFO_KEY = 1, "ev_detectron"
+CHOOSER_VERSION = 1
 NUM_FEATURES, _WIDTH = len(SOURCES) + 27, 48
 _LEAST_PROBABILITY = 1e-4
 
@@ -48,9 +45,8 @@ class MaskChooser(nn.Module):
 
     def save(self, path: Path, command: str) -> None:
         """Write it for `EVIDENCE.OBJECTS.CHOOSER`, with the command that trained it."""
-        info = {"format_version": CHOOSER_VERSION, "provenance": {"commands": [command]}}
         weights = {name: value.half() for name, value in self.state_dict().items()}
-        path.write_bytes(save(weights, metadata={_INFO_KEY: json.dumps(info)}))
+        save_part(weights, path, CHOOSER_VERSION, command)
 
 
 @cache
@@ -60,12 +56,9 @@ def load_chooser(path: str) -> MaskChooser:
     with torch.random.fork_rng(devices=[]):
         chooser = MaskChooser()
     try:
-        with safe_open(local := PathManager.get_local_path(path), framework="pt") as file:
-            info = json.loads(file.metadata()[_INFO_KEY])
-            check_format_version(info["format_version"], CHOOSER_VERSION, "It")
-        chooser.load_state_dict(load_file(local))
+        chooser.load_state_dict(read_part(path, CHOOSER_VERSION))
     except Exception as error:  # safetensors has an error class of its own.
-        reason = str(error).splitlines()[0]
+        reason = first_line(error)
         raise InputError(f"Cannot load EVIDENCE.OBJECTS.CHOOSER {path}: {reason}") from None
     return chooser.requires_grad_(False).eval()
 

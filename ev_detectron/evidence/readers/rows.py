@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache, reduce
+from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -65,7 +65,6 @@ _METADATA_PARSERS = _PARSERS | {
     "tags": lambda value: split_tags(texts_in(value)),
 }
 _NOTHING = Evidence()
-_fold = lru_cache(maxsize=10_000)(fold)
 
 
 class Row(NamedTuple):
@@ -187,14 +186,14 @@ class Columns:
         Args:
             metadata: whether the columns are the properties of a photo, such as "XMP:Title".
         """
-        folded = set(map(_fold, columns))
+        folded = set(map(fold, columns))
         chosen = {column: _look_up(column, self._chosen_fields) for column in columns}
         taken, fields = set(filter(None, chosen.values())), {}
         for column in columns:
             field = _look_up(column, _USUAL_FIELDS) or (
                 property_field(column) if metadata else None
             )
-            if _CAPTIONS_BESIDE.get(_fold(column)) in folded:
+            if _CAPTIONS_BESIDE.get(fold(column)) in folded:
                 field = "captions"
             fields[column] = chosen[column] or (None if field in taken else field)
         self._unmet = {field: name for field, name in self._unmet.items() if field not in taken}
@@ -210,7 +209,7 @@ class Columns:
             if (field := layout.fields[column]) == "class":
                 continue
             # A tag may lack a confidence, but a blank under "present" leaves it unknown.
-            if is_blank(value) and (field != "confidence" or "present" not in _fold(column)):
+            if is_blank(value) and (field != "confidence" or "present" not in fold(column)):
                 continue
             if field == "replace" and not isinstance(yes_or_no(value), bool):
                 self.ignored[column] = None
@@ -246,7 +245,7 @@ class Columns:
 
 
 def _look_up(column: str, fields: Mapping[str, str]) -> str | None:
-    name = _fold(column)
+    name = fold(column)
     # "Caption 2" and "tags.1" add to the first, and "Present?" is "present".
     numbered = fields.get(re.sub(r"(?<=[^\W\d])[\W\d]+$", "", name))
     return fields.get(name) or (numbered if numbered != "file_name" else None)
@@ -265,7 +264,7 @@ def _image_name(
 ) -> tuple[str, str]:
     """A `Row`'s `file_name` and `path`, from the (column, cell) pairs of those fields."""
     texts = {
-        _fold(column): str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+        fold(column): str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
         for column, cell in names
         if isinstance(cell, str | int | float)
     }

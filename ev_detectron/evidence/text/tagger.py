@@ -3,7 +3,6 @@
 It knows no classes, so it serves any model. `tools/train_tagger.py` trains it.
 """
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from functools import cache
@@ -14,16 +13,15 @@ import numpy as np
 import torch
 from detectron2.utils.file_io import PathManager
 from safetensors import safe_open
-from safetensors.torch import load_file, save
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from ...errors import InputError
-from ...paths import shipped_file
+from ...errors import InputError, first_line
+from ...trained_parts import read_part, save_part
 from .taxonomy import KINDS
 
 PRETRAINED = "sentence-transformers/all-MiniLM-L6-v2"
-WEIGHTS = "weights/caption-tagger.safetensors"
+WEIGHTS, TAGGER_VERSION = "ev://weights/caption-tagger.safetensors", 1
 _WIDTH, _LAYERS, _HEADS, _POSITIONS = 384, 6, 12, 512
 # Longer texts are read in windows, so that the time is linear in their length.
 _WINDOW_WORDS, _WORD_PIECES, _BATCH_WORDS = 64, 6, 512
@@ -57,7 +55,7 @@ def pretrained_file(name: str) -> str:
     except OSError as error:
         raise InputError(
             f"Captions, and keywords that are no class names, need {PRETRAINED} (90 MB) from "
-            f"Hugging Face, once. It could not be downloaded: {str(error).splitlines()[0]}"
+            f"Hugging Face, once. It could not be downloaded: {first_line(error)}"
         ) from None
 
 
@@ -105,10 +103,8 @@ class Tagger(nn.Module):
 
     def save(self, path: Path, command: str) -> None:
         """Write its weights, with the command that trained it."""
-        provenance = {"base": f"hf://{PRETRAINED}/model.safetensors", "commands": [command]}
-        info = {"format_version": 1, "provenance": provenance}
         weights = {name: value.half() for name, value in self.state_dict().items()}
-        path.write_bytes(save(weights, metadata={"ev_detectron": json.dumps(info)}))
+        save_part(weights, path, TAGGER_VERSION, command, f"hf://{PRETRAINED}/model.safetensors")
 
     def _pieces(self, word: str) -> list[tuple[int, int]]:
         """The id of each piece of a word, and whether the word has a capital."""
@@ -121,7 +117,7 @@ def _shipped_tagger() -> Tagger:
     # It is built on first use, which must not disturb a seeded run.
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         tagger = Tagger()
-    tagger.load_state_dict(load_file(shipped_file(WEIGHTS)))
+    tagger.load_state_dict(read_part(WEIGHTS, TAGGER_VERSION))
     return tagger.eval()
 
 

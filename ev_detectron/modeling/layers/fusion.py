@@ -10,7 +10,7 @@ from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from torch import Tensor, nn
 
-from ...errors import InputError
+from ...errors import InputError, first_line
 from ...evidence import ClassNames, Evidence, ResolvedEvidence
 from ...paths import split_revision
 from ...runtime import Stage
@@ -101,7 +101,7 @@ def _sentence_model(name: str) -> tuple[Any, Any]:
             tokenizer = AutoTokenizer.from_pretrained(source, revision=revision)
             return tokenizer, AutoModel.from_pretrained(source, revision=revision).eval()
     except (OSError, ValueError) as error:
-        reason = str(error).splitlines()[0]
+        reason = first_line(error)
         raise InputError(f"Cannot load EVIDENCE.MULTIMODAL.SENTENCE_MODEL: {reason}") from None
 
 

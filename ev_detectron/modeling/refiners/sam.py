@@ -5,7 +5,6 @@ a window around the box, at the window's true position, so that a small object c
 """
 
 import copy
-import json
 import math
 import os
 from collections import defaultdict
@@ -17,19 +16,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from detectron2.utils.file_io import PathManager
 from PIL import Image
-from safetensors import safe_open
-from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...errors import InputError, check_format_version, require
+from ...errors import InputError, first_line, require
 from ...paths import split_revision
 from ...runtime import accelerated
+from ...trained_parts import read_part, save_part
 from .base import REFINER_REGISTRY, Clicks, Crop, MaskRefiner, Segment
 
-DECODER_VERSION, _INFO_KEY = 1, "ev_detectron"
+DECODER_VERSION = 1
 _PIXEL_MEAN, _PIXEL_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 # The side of a token, in the encoder's input pixels.
 _STRIDE = 16
@@ -126,7 +123,7 @@ class SegmentAnything(MaskRefiner):
             if isinstance(error, InputError):
                 raise
             raise InputError(
-                f"Cannot load the mask refiner {name}: {str(error).splitlines()[0]} Its first use "
+                f"Cannot load the mask refiner {name}: {first_line(error)} Its first use "
                 "needs the network. `--masks model` does without it."
             ) from None
         if missing := report["missing_keys"]:
@@ -150,21 +147,16 @@ class SegmentAnything(MaskRefiner):
     def _load_decoder(self, path: str) -> None:
         decoder = self.sam.mask_decoder
         try:
-            with safe_open(local := PathManager.get_local_path(path), framework="pt") as file:
-                info = json.loads(file.metadata()[_INFO_KEY])
-                check_format_version(info["format_version"], DECODER_VERSION, "It")
-            decoder.load_state_dict(decoder.state_dict() | load_file(local))
+            decoder.load_state_dict(decoder.state_dict() | read_part(path, DECODER_VERSION))
         except Exception as error:  # safetensors has an error class of its own.
-            reason = str(error).splitlines()[0]
+            reason = first_line(error)
             raise InputError(f"Cannot load EVIDENCE.REFINER.DECODER {path}: {reason}") from None
         # Only its first mask was trained, so it must not fall back on the other three.
         decoder.dynamic_multimask_via_stability = False
 
     def save_decoder(self, weights: dict[str, Tensor], path: Path, command: str) -> None:
         """Write some of the decoder's weights, for `REFINER.DECODER`, and how they were trained."""
-        provenance = {"base": f"hf://{self.source}/model.safetensors", "commands": [command]}
-        info = {"format_version": DECODER_VERSION, "provenance": provenance}
-        path.write_bytes(save(weights, metadata={_INFO_KEY: json.dumps(info)}))
+        save_part(weights, path, DECODER_VERSION, command, f"hf://{self.source}/model.safetensors")
 
     def _normalized(self, photo: Tensor, height: int, width: int) -> Tensor:
         image = Image.fromarray(photo.permute(1, 2, 0).numpy())
