@@ -29,6 +29,7 @@ from .errors import InputError
 from .evidence import Evidence
 from .inference import EvidencePredictor, with_evidence
 from .labelling import LabellingProject
+from .learning import LearningReport, learn
 from .loading import load_config
 from .modeling import (
     ADAPTER_REGISTRY,
@@ -70,6 +71,7 @@ __all__ = [
     "GraphTrainer",
     "InputError",
     "LabellingProject",
+    "LearningReport",
     "Maps",
     "MaskRefiner",
     "NonFiniteStep",
@@ -79,6 +81,7 @@ __all__ = [
     "__version__",
     "add_evidence",
     "add_evidence_config",
+    "learn",
     "load_config",
     "register_coco_evidence",
     "register_dense_maps",

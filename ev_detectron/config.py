@@ -34,6 +34,8 @@ def add_evidence_config(cfg: CN) -> None:
     ev.FORMAT_VERSION = CONFIG_VERSION
     # Needed only if neither the checkpoint nor a data set of this config names the classes.
     ev.CLASS_NAMES = []
+    # Their ids in COCO-format files. Empty means that they count from 1.
+    ev.CATEGORY_IDS = []
     # In a label map, classes of these names are never tagged and never ruled out. "0" is the
     # first class of a model whose classes have no names.
     ev.BACKGROUND_CLASSES = list(BACKGROUND_NAMES)
@@ -105,6 +107,17 @@ def add_evidence_config(cfg: CN) -> None:
     # "auto" is "sam2" for a ready model's own weights, and else "model".
     ev.MASKS = "model"
     ev.REFINER = _refiner()
+
+    # What `learn` has added to an old model, which MODEL.WEIGHTS holds and which has OLD_CLASSES.
+    ev.LEARNED = CN()
+    ev.LEARNED.WEIGHTS = ""
+    ev.LEARNED.OLD_CLASSES = []
+    # How a photo is prepared for a prediction. `learn` sets these where they help.
+    ev.PHOTOS = CN()
+    # Brighten a dark photo, and smooth a noisy one.
+    ev.PHOTOS.RESTORE = False
+    # Above 0, a small photo is enlarged at most so many times on its way to INPUT.MIN_SIZE_TEST.
+    ev.PHOTOS.MAX_ENLARGEMENT = 0.0
 
     ev.OBJECTS = _objects()
     ev.POSTERIOR = _posterior()
@@ -211,6 +224,13 @@ def _add_model_keys(model: CN) -> None:
     # "late" averages squares of this many patches a side.
     model.DINOV2.LATE_POOLING = 1
 
+    # PatchDetector, and the layers that `learn` adds to another model.
+    model.PATCHES = CN()
+    # DINOv2 reads each photo as about so many patches.
+    model.PATCHES.COUNT = 400
+    # The names of each head's classes. Empty gives PatchDetector one, of ROI_HEADS.NUM_CLASSES.
+    model.PATCHES.HEADS = []
+
     # DenseModel's networks, and second outputs of EvidenceRCNN and EvidenceDeepLab.
     dense = model.DENSE = CN()
     # Y: names from DOMAIN_REGISTRY.
@@ -313,6 +333,8 @@ def _refiner() -> CN:
     node.SIZE = 0
     # A detection to which the model gives a lower score is dropped, and costs no time.
     node.MIN_SCORE = 0.01
+    # A box moves half way to that of its mask. Exceptions are pairs such as [balloon, 0.9].
+    node.BOX_WEIGHTS = []
     # What turns scores into probabilities. `ev-detectron tune` writes it.
     node.CALIBRATION = CN(new_allowed=True)
     # Keep the model's scores, even if there is a calibration.

@@ -24,7 +24,7 @@ def build_parser(version: str) -> Parser:
     parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(dest="command", required=True)
     for_research = _train, _graph, _compare, _contrast, _tune, _export, _benchmark
-    for add in (_predict, _review, _energy, *for_research):
+    for add in (_predict, _review, _learn, _energy, *for_research):
         text = add.__doc__ or ""
         add(commands.add_parser(add.__name__[1:], help=text.replace("%", "%%"), description=text))
     return parser
@@ -36,21 +36,7 @@ def _predict(parser: Parser) -> None:
     parser.add_argument("--output", required=True, type=Path, metavar="DIR")
     add_config_arguments(parser, default_model="detr-coco", bare_opts=False)
     add_method_argument(parser)
-    group = parser.add_argument_group("evidence from files")
-    group.add_argument(
-        "--evidence",
-        action="append",
-        default=[],
-        metavar="SOURCE",
-        help="a .csv, .tsv, .xlsx, .json or .jsonl file; a folder with metadata.jsonl or .csv; "
-        "'txt', 'xmp' or 'json' for such files beside the images; or 'embedded' for the photos' "
-        "own metadata. A later source overrides an earlier one",
-    )
-    for kind in ("file", "caption", "tags", "absent"):
-        group.add_argument(f"--{kind}-column", metavar="NAME", help="in place of the usual ones")
-    group.add_argument(
-        "--exhaustive", action="store_true", help="an image with tags has no other class"
-    )
+    _add_evidence_arguments(parser)
 
     group = parser.add_argument_group("evidence for every image")
     for flag, metavar, text in (
@@ -73,6 +59,24 @@ def _predict(parser: Parser) -> None:
     ):
         group.add_argument(flag, action="store_true", help=text)
     _add_rerun_arguments(parser)
+
+
+def _add_evidence_arguments(parser: Parser) -> None:
+    group = parser.add_argument_group("evidence from files")
+    group.add_argument(
+        "--evidence",
+        action="append",
+        default=[],
+        metavar="SOURCE",
+        help="a .csv, .tsv, .xlsx, .json or .jsonl file; a folder with metadata.jsonl or .csv; "
+        "'txt', 'xmp' or 'json' for such files beside the images; or 'embedded' for the photos' "
+        "own metadata. A later source overrides an earlier one",
+    )
+    for kind in ("file", "caption", "tags", "absent"):
+        group.add_argument(f"--{kind}-column", metavar="NAME", help="in place of the usual ones")
+    group.add_argument(
+        "--exhaustive", action="store_true", help="an image with tags has no other class"
+    )
 
 
 def _add_rerun_arguments(parser: Parser) -> None:
@@ -108,6 +112,40 @@ def _port(text: str) -> int:
     if not text.isdecimal() or int(text) > 65535:
         raise argparse.ArgumentTypeError(f"'{text}' is not a port from 0 to 65535")
     return int(text)
+
+
+def _learn(parser: Parser) -> None:
+    """Learn a better model, or new classes, from evidence, corrections or a few labelled images."""
+    parser.add_argument(
+        "inputs",
+        nargs="+",
+        type=Path,
+        metavar="IMAGES_OR_LABELS",
+        help="photos, or predict's --output",
+    )
+    parser.add_argument("--output", required=True, type=Path, metavar="MODEL", help="a new folder")
+    add_config_arguments(parser, default_model="detr-coco", bare_opts=False)
+    _add_evidence_arguments(parser)
+    group = parser.add_argument_group("labels and classes")
+    group.add_argument(
+        "--labels", action="append", default=[], metavar="COCO_JSON", help="of some of the images"
+    )
+    group.add_argument(
+        "--crowds",
+        choices=["objects", "ignore"],
+        default="",
+        help="what an iscrowd of 1 means there",
+    )
+    for flag, text in (
+        ("--classes", "all that the new model labels (default: the old ones, and those of labels)"),
+        ("--add-classes", "new ones beside those"),
+    ):
+        group.add_argument(flag, action="append", default=[], metavar="a,b", help=text)
+    parser.add_argument(
+        "--max-images", type=_positive, default=1000, metavar="N", help="to use (default: 1000)"
+    )
+    parser.add_argument("--seed", type=int, default=0, metavar="N")
+    parser.add_argument("--overwrite", action="store_true", help="replace the model in --output")
 
 
 def _energy(parser: Parser) -> None:
@@ -333,14 +371,14 @@ def add_config_arguments(
     source.add_argument(
         "--model",
         metavar="NAME",
-        help=f"{', '.join(READY_MODELS)}, a name in Detectron2's model zoo, hf://OWNER/NAME, "
-        "or a folder with a Hugging Face model",
+        help=f"{', '.join(READY_MODELS)}, a folder that `learn` wrote, a name in Detectron2's "
+        "model zoo, hf://OWNER/NAME, or a folder with a Hugging Face model",
     )
     parser.add_argument(
         "--masks",
         metavar="NAME",
         help="where a detector's masks come from: model, sam2, sam2-small, sam2-base-plus, "
-        "sam2-large or sam (default: sam2 for detr-coco, and else model)",
+        "sam2-large or sam (default: sam2 for detr-coco and for what `learn` makes, and else model)",
     )
     parser.add_argument(
         "--import",

@@ -11,9 +11,9 @@ import ev_detectron
 PACKAGE = REPO / "ev_detectron"
 # Each may import only from those after it.
 LAYERS = [
-    *("cli", "review", "labelling", "experiments", "tuning", "training", "evaluation", "inference"),
-    *("loading", "outputs", "conditioning", "consistency", "modeling", "data", "domains"),
-    *("runtime", "evidence", "config", "trained_parts", "paths", "registry", "errors"),
+    *("cli", "review", "learning", "labelling", "experiments", "tuning", "training", "evaluation"),
+    *("inference", "loading", "outputs", "conditioning", "consistency", "modeling", "data"),
+    *("domains", "runtime", "evidence", "config", "trained_parts", "paths", "registry", "errors"),
 ]
 MODULES = [path.relative_to(PACKAGE) for path in sorted(PACKAGE.rglob("*.py"))]
 

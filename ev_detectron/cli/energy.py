@@ -6,6 +6,7 @@ from detectron2.config import CfgNode
 
 from ..labelling import Export, Plan
 from ..labelling.energy import TABLE, EnergyProject
+from .common import config_from
 from .projects import label_and_export, run_in_processes
 
 _IMAGES_PRINTED = 5
@@ -13,7 +14,7 @@ _IMAGES_PRINTED = 5
 
 def run(args: argparse.Namespace) -> None:
     """Score the images, write the table, and print the least trusted."""
-    run_in_processes(_rank, args)
+    run_in_processes(_rank, args, config_from(args))
 
 
 def _rank(cfg: CfgNode, args: argparse.Namespace) -> str | None:

@@ -13,7 +13,8 @@ from ..evidence.text.words import fold
 from ..labelling import Export, LabellingProject, Plan
 from ..labelling.exports.exporter import PREDICTIONS, ExportOptions
 from ..review.report import REPORT
-from .projects import label_and_export, run_in_processes
+from .common import config_from
+from .projects import columns_from, label_and_export, run_in_processes
 
 # With more images than this, only the totals are printed.
 _MOST_IMAGES_DESCRIBED = 20
@@ -28,22 +29,16 @@ _STATUS_TEXT = {
 
 def run(args: argparse.Namespace) -> None:
     """Label the images, export the labels, and say what the evidence changed."""
-    run_in_processes(_predict, args)
+    run_in_processes(_predict, args, config_from(args))
 
 
 def _predict(cfg: CfgNode, args: argparse.Namespace) -> str | None:
-    columns = {
-        "file_name": args.file_column,
-        "captions": args.caption_column,
-        "tags": args.tags_column,
-        "absent_tags": args.absent_column,
-    }
     project = LabellingProject(
         args.inputs,
         args.output,
         model=cfg,
         evidence=args.evidence,
-        columns={field: column for field, column in columns.items() if column},
+        columns=columns_from(args),
         for_all=Evidence(
             captions=args.caption,
             tags=split_tags(args.tags),

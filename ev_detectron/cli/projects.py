@@ -1,4 +1,4 @@
-"""What `predict` and `energy` share: starting the processes, and printing a project's progress."""
+"""What `predict`, `energy` and `learn` share: starting the processes, and printing progress."""
 
 import argparse
 import re
@@ -14,11 +14,13 @@ from ..errors import InputError
 from ..inference import launch
 from ..labelling import Export, Plan
 from ..labelling.base import Project
-from .common import config_from
 
 # The flag for each Python name that the library's messages put in backticks.
 _FLAGS = {
     **{name: f"--{name}" for name in ("output", "evidence", "exhaustive", "polygons", "yolo")},
+    **{name: f"--{name}" for name in ("labels", "classes", "crowds")},
+    "add_classes": "--add-classes",
+    "max_images": "--max-images",
     "model": "--config-file or --model",
     "cvat": "--cvat",
     "label_studio": "--label-studio",
@@ -40,16 +42,29 @@ _FLAGS = {
 
 
 def run_in_processes(
-    command: Callable[[CfgNode, argparse.Namespace], str | None], args: argparse.Namespace
+    command: Callable[[CfgNode, argparse.Namespace], str | None],
+    args: argparse.Namespace,
+    cfg: CfgNode,
 ) -> None:
     """Run `command` in every process. Raise the error that it returns after all have finished."""
-    cfg, errors = config_from(args), []
+    errors = []
     try:
         launch(lambda: errors.append(command(cfg, args)), device=cfg.MODEL.DEVICE)
     except InputError as error:
         errors.append(str(error))
     if any(errors):
         raise InputError(with_flags(" ".join(filter(None, errors))))
+
+
+def columns_from(args: argparse.Namespace) -> dict[str, str]:
+    """The columns of the evidence files that the arguments name, by field."""
+    columns = {
+        "file_name": args.file_column,
+        "captions": args.caption_column,
+        "tags": args.tags_column,
+        "absent_tags": args.absent_column,
+    }
+    return {field: column for field, column in columns.items() if column}
 
 
 def label_and_export(
@@ -60,7 +75,7 @@ def label_and_export(
 ) -> str | None:
     """Label and export, and `describe` the result. Returns the main process's error, if any."""
     is_main = comm.is_main_process()
-    _print_notes(project.notes)
+    print_notes(project.notes)
     with project.locked():
         plan = Plan() if args.export_only else _label(project, args.overwrite)
         try:
@@ -70,7 +85,7 @@ def label_and_export(
         if not is_main:
             return None
         _print_errors(exported.failed.values())
-        _print_notes(exported.notes)
+        print_notes(exported.notes)
         if exported.images:
             describe(plan, exported)
     if not (failed := {*plan.failed, *exported.failed}):
@@ -86,7 +101,7 @@ def _label(project: Project, overwrite: bool) -> Plan:
 
     def start(plan: Plan) -> None:
         nonlocal bar
-        _print_notes(plan.notes)
+        print_notes(plan.notes)
         if comm.is_main_process():
             _print_errors(plan.failed.values())
             bar = tqdm(total=len(plan.share), unit="image", disable=len(plan.share) < 2)
@@ -103,7 +118,8 @@ def _label(project: Project, overwrite: bool) -> Plan:
         bar.close()
 
 
-def _print_notes(notes: Iterable[str]) -> None:
+def print_notes(notes: Iterable[str]) -> None:
+    """From the main process, with flags in place of Python's names."""
     if comm.is_main_process():
         sys.stderr.writelines(f"{with_flags(note)}\n" for note in notes)
 

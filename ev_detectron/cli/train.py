@@ -16,6 +16,7 @@ from ..inference import launch
 from ..loading import load_model
 from ..loading.hugging_face import is_hugging_face
 from ..loading.lazy_configs import is_lazy
+from ..loading.learned import is_extended
 from ..training import EvidenceTrainer
 from ..training.base_trainer import BaseTrainer
 from .common import config_from, run_guarded
@@ -31,6 +32,10 @@ def run(args: argparse.Namespace, make_trainer: MakeTrainer = EvidenceTrainer) -
         raise InputError(
             f"{kind} model cannot be trained here. Train it with its own library. It takes "
             "evidence as it is: `predict` labels with it, and `train --eval-only` scores it."
+        )
+    if not args.eval_only and is_extended(cfg):
+        raise InputError(
+            "This model goes on learning with `ev-detectron learn`. `train --eval-only` scores it."
         )
     launch(
         partial(run_guarded, partial(_run_process, make_trainer)),

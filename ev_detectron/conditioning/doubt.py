@@ -49,14 +49,7 @@ def doubt(
 
     It judges by the plain beliefs, as the conditioned ones have taken the evidence in.
     """
-    believed: dict[int, float] = {}
-    prominence: dict[int, float] = {}
-    for beliefs in model.belief_sets:
-        if not beliefs.augmented and plain[beliefs.name] is not None:
-            presence, sizes = _by_column(cfg, beliefs, plain).tolist()
-            for index, column in beliefs.columns.items():
-                if index not in model.classes.background:
-                    believed[index], prominence[index] = presence[column], sizes[column]
+    believed, prominence = class_beliefs(cfg, model, plain)
     present = [index for index, claim in claims.items() if claim.present and index in believed]
     absent = [index for index, claim in claims.items() if not claim.present and index in believed]
     if not present and not absent:
@@ -75,6 +68,21 @@ def doubt(
     names = model.classes.names
     disputed = [i for i in present if believed[i] < 0.5] + [i for i in absent if believed[i] > 0.5]
     return Doubt(score, [Dispute(names[i], i in present, believed[i]) for i in disputed])
+
+
+def class_beliefs(
+    cfg: CfgNode, model: EvidenceModel, plain: Activations
+) -> tuple[dict[int, float], dict[int, float]]:
+    """By class index, the belief that it is in the image, and that times the root of its size."""
+    believed: dict[int, float] = {}
+    prominence: dict[int, float] = {}
+    for beliefs in model.belief_sets:
+        if not beliefs.augmented and plain[beliefs.name] is not None:
+            presence, sizes = _by_column(cfg, beliefs, plain).tolist()
+            for index, column in beliefs.columns.items():
+                if index not in model.classes.background:
+                    believed[index], prominence[index] = presence[column], sizes[column]
+    return believed, prominence
 
 
 def priority(expected_errors: float | None, alarm: float = 0.0) -> float:

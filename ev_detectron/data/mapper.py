@@ -1,6 +1,7 @@
 """From records to model inputs."""
 
 import copy
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -22,6 +23,7 @@ from .files.images import read_image
 from .files.label_files import labels_of
 from .objects import single_objects
 from .record_evidence import with_gathered_evidence
+from .restoration import restored
 
 # The longer side of the photo that a mask refiner takes its close-ups from.
 _REFINER_SIDE = 2048
@@ -39,9 +41,13 @@ def _tensor(image: np.ndarray) -> torch.Tensor:
 
 def refiner_photo(image: Image.Image) -> torch.Tensor:
     """An RGB image as (3, h, w) bytes, shrunk if it is larger than a refiner can use."""
+    return _tensor(np.asarray(_shrunk(image)))
+
+
+def _shrunk(image: Image.Image) -> Image.Image:
     scale = min(_REFINER_SIDE / max(image.size), 1)
     width, height = (max(round(side * scale), 1) for side in image.size)
-    return _tensor(np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)))
+    return image.resize((width, height), Image.Resampling.BILINEAR)
 
 
 class TestMapper:
@@ -56,6 +62,13 @@ class TestMapper:
         self.image_format = cfg.INPUT.FORMAT
         self._resize = detection_utils.build_augmentation(cfg, is_train=False)[0]
         self._refines = masks_source(cfg, cfg.MODEL.WEIGHTS.startswith(READY_WEIGHTS)) != "model"
+        # The layers that `learn` adds read that photo too.
+        self._refines |= "EVIDENCE" in cfg and bool(
+            cfg.EVIDENCE.LEARNED.OLD_CLASSES or cfg.MODEL.PATCHES.HEADS
+        )
+        options = cfg.EVIDENCE.PHOTOS if "EVIDENCE" in cfg else {}
+        self._restores = options.get("RESTORE", False)
+        self._most_enlargement = options.get("MAX_ENLARGEMENT") or math.inf
 
     def __call__(self, record: Record) -> dict[str, Any]:
         return {
@@ -67,28 +80,38 @@ class TestMapper:
 
     def from_array(self, image: np.ndarray) -> dict[str, Any]:
         """Resize an (H, W, C) array in `image_format` to an input whose "image" is (C, h, w)."""
+        if self._restores:
+            return self.from_pillow(self._as_pillow(image))
         height, width = image.shape[:2]
         resized = self._resizing(height, width).apply_image(image)
         inputs = {"image": _tensor(resized), "height": height, "width": width}
         if self._refines:
-            rgb = detection_utils.convert_image_to_rgb(image, self.image_format)
-            inputs["refiner_photo"] = refiner_photo(
-                Image.fromarray(rgb.astype(np.uint8, copy=False))
-            )
+            inputs["refiner_photo"] = refiner_photo(self._as_pillow(image))
         return inputs
 
     def from_pillow(self, image: Image.Image) -> dict[str, Any]:
         """As `from_array` for an RGB Pillow image, which is resized first to save memory."""
-        resize, small = self._resizing(image.height, image.width), image
+        resize, size = self._resizing(image.height, image.width), image.size
+        small = image = self.prepared(image)
         if isinstance(resize, T.ResizeTransform):
             small = image.resize((resize.new_w, resize.new_h), resize.interp)
         pixels = detection_utils.convert_PIL_to_numpy(small, self.image_format)
-        inputs = {"image": _tensor(pixels), "height": image.height, "width": image.width}
+        inputs = {"image": _tensor(pixels), "height": size[1], "width": size[0]}
         return {**inputs, "refiner_photo": refiner_photo(image)} if self._refines else inputs
+
+    def prepared(self, image: Image.Image) -> Image.Image:
+        """An RGB image as `EVIDENCE.PHOTOS.RESTORE` has it. A large one may come back smaller."""
+        return restored(_shrunk(image)) if self._restores else image
+
+    def _as_pillow(self, image: np.ndarray) -> Image.Image:
+        rgb = detection_utils.convert_image_to_rgb(image, self.image_format)
+        return Image.fromarray(rgb.astype(np.uint8, copy=False))
 
     def _resizing(self, height: int, width: int) -> T.Transform:
         resize = self._resize.get_transform(np.empty((height, width, 0)))
         if isinstance(resize, T.ResizeTransform):
+            if (most := self._most_enlargement) < resize.new_h / height:
+                resize.new_h, resize.new_w = round(most * height), round(most * width)
             # A very thin image would be resized to no rows or no columns.
             resize.new_h, resize.new_w = max(resize.new_h, 1), max(resize.new_w, 1)
         return resize

@@ -30,8 +30,8 @@ def confident_objects(annotations: list[Annotation], min_score: float | None) ->
         raise InputError(
             f"{weak} of its {len(annotations)} objects score under {_LEAST_CREDIBLE_SCORE}, so it "
             "holds a model's weak guesses, and not ground truth. To keep only the confident ones, "
-            "add MIN_SCORE: 0.7 beside INSTANCES, or export it with `predict --min-score 0.7`. If "
-            "a person has checked them all, set MIN_SCORE: 0."
+            "export it with `predict --min-score 0.7`, or in a config add MIN_SCORE: 0.7 beside "
+            "INSTANCES. If a person has checked them all, set MIN_SCORE: 0."
         )
     return annotations
 
@@ -94,7 +94,7 @@ def check_crowds(records: Sequence[dict], class_names: Sequence[str], dataset: s
                 f"'{_name(index, class_names)}' have iscrowd 1, and crowds are neither trained on "
                 "nor scored. CVAT marks every brush mask so. To use them as objects, add "
                 "CROWDS: objects beside each INSTANCES under EVIDENCE.DATASETS, or set their "
-                "iscrowd to 0. If they are crowds, add CROWDS: ignore."
+                "iscrowd to 0. If they are crowds, add CROWDS: ignore. `learn` takes --crowds."
             )
     if crowds:
         logger.warning(

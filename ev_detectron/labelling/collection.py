@@ -9,10 +9,13 @@ from ..errors import InputError
 from ..evidence import ClassNames, Evidence, WordFilter, gather_evidence
 from ..evidence.evidence import OBJECT_FIELDS
 from ..evidence.readers.sources import hub_files, sources_beside
+from ..evidence.text.mentions import AMBIGUOUS
 from .image_files import ImageFile
 from .job import Job, naming
 
 MOST_LISTED, _EXAMPLES = 500, 3
+# A skipped word on so many images may be worth a class.
+_FREQUENT = 5
 _TAG_FIELDS = {"tags", "counts", "evidence"}
 
 
@@ -117,9 +120,10 @@ class Collection:
                 # The keyword "no people" is no list of what there is.
                 if self._exhaustive and complete and classes.resolve(evidence).present:
                     evidence = replace(evidence, tags_exhaustive=True)
-            jobs.append(Job(image, evidence, skipped, self.options))
+                unfiltered = given.merge(self._for_all) if skipped else None
+            jobs.append(Job(image, evidence, skipped, self.options, unfiltered))
         if not useful:
-            summary = f" {self.words.summary()}" if self.words.skipped else ""
+            summary = "".join(f" {note}" for note in self._word_notes())
             raise InputError(
                 f"Nothing in {self._sources} names one of the model's {len(classes)} classes "
                 f"({', '.join(classes.names[:5])}...).{summary}{self._advice(classes)}"
@@ -148,7 +152,23 @@ class Collection:
         if self._sources and self._says_nothing:
             notes.append(f"{self._sources} has no caption or tag for any of the images.")
         notes += self.gathered.notes(self._classes)
-        return notes + ([self.words.summary()] if self.words.skipped else [])
+        return notes + self._word_notes()
+
+    def _word_notes(self) -> list[str]:
+        """Which words were skipped, and how to make classes of the frequent ones."""
+        notes = [self.words.summary()] if self.words.skipped else []
+        frequent = [
+            word
+            for word, images, nearest in self.words.most_skipped(_EXAMPLES)
+            if images >= _FREQUENT and not nearest and word not in AMBIGUOUS
+        ]
+        if frequent:
+            notes.append(
+                f"To have the model learn '{frequent[0]}' from these images, run `ev-detectron "
+                f"learn` with the same `evidence` and `add_classes` {shlex.quote(frequent[0])}. "
+                "`classes` takes a whole list in place of the model's."
+            )
+        return notes
 
     def _advice(self, classes: ClassNames | None = None) -> str:
         """How to read the columns that were not read, if there are any."""

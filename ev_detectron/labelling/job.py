@@ -22,6 +22,7 @@ class Job:
 
     Attributes:
         skipped: the words that were left out of the evidence, as they name no single class.
+        unfiltered: if any were, the evidence with them. `learn` may make classes of them.
         options: those that the evidence came by, so that a later run notices a forgotten one.
         reading: a digest of what the model takes the evidence to say. See `read_by`.
         correction: what a person has said of the image, which outranks `evidence`.
@@ -34,6 +35,7 @@ class Job:
     evidence: Evidence = field(default_factory=Evidence)
     skipped: Sequence[str] = ()
     options: Sequence[str] = ()
+    unfiltered: Evidence | None = None
     reading: str = ""
     correction: Correction = field(default_factory=Correction)
     new_classes: Sequence[str] = ()
@@ -88,6 +90,7 @@ class Job:
             "evidence": self.evidence.to_dict(),
             "evidence_options": self.options,
             "skipped": self.skipped,
+            **({"unfiltered": self.unfiltered.to_dict()} if self.unfiltered else {}),
             "reading": self.reading,
             **(corrected if self.correction else {}),
         }

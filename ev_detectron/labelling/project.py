@@ -109,7 +109,9 @@ class LabellingProject(Project):
             json.dumps(evidence.to_dict())
         except TypeError as error:
             raise InputError(f"{image}: 'extra' is stored as JSON. {error}.") from None
-        replaced = replace(job, evidence=evidence, skipped=(), options=[SET_EVIDENCE])
+        replaced = replace(
+            job, evidence=evidence, skipped=(), unfiltered=None, options=[SET_EVIDENCE]
+        )
         self._jobs[image] = replaced.read_by(self.predictor.conditioned)
 
     def export(

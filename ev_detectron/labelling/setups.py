@@ -20,6 +20,7 @@ from ..evidence import ClassNames
 from ..inference import EvidencePredictor
 from ..loading import load_config
 from ..loading.config_files import ready_models
+from ..loading.model_folders import WEIGHT_KEYS
 from ..runtime.parameters import device_of
 from .store import Record, digest
 
@@ -31,7 +32,7 @@ _WITHOUT_EFFECT = (
     "DATALOADER.",
     "DATASETS.",
     "SOLVER.",
-    "MODEL.WEIGHTS",
+    *WEIGHT_KEYS,
     "MODEL.DEVICE",
     "EVIDENCE.DATASETS.",
     "EVIDENCE.DISK_CACHE_GB",
@@ -109,6 +110,7 @@ class Setup:
             aliases=sorted(_aliases_in_words(cfg.EVIDENCE.ALIASES)),
             source={
                 "MODEL.WEIGHTS": _absolute(cfg.MODEL.WEIGHTS),
+                "EVIDENCE.LEARNED.WEIGHTS": _absolute(cfg.EVIDENCE.LEARNED.WEIGHTS),
                 "EVIDENCE.ALIASES": json.loads(json.dumps(cfg.EVIDENCE.ALIASES)),
             },
         )
@@ -172,7 +174,7 @@ class Setup:
 
 def settings_of(cfg: Mapping[str, Any]) -> dict[str, Any]:
     """The values that bear on predictions by their dotted keys, as JSON gives them back."""
-    settings = {k: v for k, v in _flattened(cfg) if not k.startswith(_WITHOUT_EFFECT)}
+    settings = {k: v for k, v in flattened(cfg) if not k.startswith(_WITHOUT_EFFECT)}
     return json.loads(json.dumps(settings, default=str))
 
 
@@ -192,9 +194,10 @@ def _aliases_in_words(aliases: Mapping[str, Any]) -> Iterator[str]:
             yield f"'{word.strip()}' for '{name}'"
 
 
-def _flattened(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flattened(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value of a config, with its dotted key."""
     for key, value in node.items():
         if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
+            yield from flattened(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value

@@ -15,6 +15,7 @@ from ..errors import InputError
 from ..evidence import ClassNames
 from ..modeling import EvidenceModel, adapt
 from ..modeling.adapters.hugging_face import HuggingFaceModel
+from ..modeling.meta_arch.learned import LearnedModel
 from .hub_trunks import trunk_prefix
 from .weight_files import INFO_KEY, WEIGHTS_VERSION, read_weights, stored_class_names
 
@@ -93,8 +94,14 @@ def _read_for(model: nn.Module, path: str) -> dict[str, Any]:
     return checkpoint
 
 
-def export_weights(model: EvidenceModel, path: Path) -> None:
-    """Write float16 safetensors, without what is unchanged from the model's Hugging Face base."""
+def export_weights(model: EvidenceModel, path: Path, *, exact: bool = False) -> None:
+    """Write float16 safetensors, without what is unchanged from the model's Hugging Face base.
+
+    Args:
+        exact: use float16 only where it loses nothing.
+    """
+    if isinstance(model, LearnedModel):
+        raise InputError("A model folder needs no export. Copy it, and give it as --model.")
     if isinstance(model, HuggingFaceModel):
         raise InputError(
             "A Hugging Face model needs no export. Give its name or folder as --model."
@@ -117,6 +124,8 @@ def export_weights(model: EvidenceModel, path: Path) -> None:
         fits_float16 = (
             value.is_floating_point() and "running_var" not in key and value.half().isfinite().all()
         )
-        tensors[key] = value.half() if fits_float16 else value
+        is_lossy = exact and not torch.equal(value.half().to(value), value)
+        # A model may hold one tensor under two keys, which safetensors refuses.
+        tensors[key] = value.half() if fits_float16 and not is_lossy else value.clone()
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(save(tensors, metadata={INFO_KEY: json.dumps(_info(model))}))

@@ -16,6 +16,7 @@ from ..errors import InputError, check_format_version, suggestion
 from ..paths import shipped_file
 from .hugging_face import hugging_face_keys, names_hugging_face_model
 from .lazy_configs import read_lazy_config
+from .model_folders import is_model_folder, model_folder_keys
 from .stock_configs import find_in_zoo, without_size_expressions, zoo_names
 
 _ARCHITECTURE = "MODEL.META_ARCHITECTURE"
@@ -39,7 +40,7 @@ def load_config(
     config_file: str | os.PathLike[str] | None = None,
     opts: Sequence[Any] = (),
     *,
-    model: str | None = None,
+    model: str | os.PathLike[str] | None = None,
     add_keys: Iterable[Callable[[CfgNode], None]] = (),
 ) -> CfgNode:
     """A full config from a file or a model's name, then `opts` as KEY, VALUE pairs.
@@ -47,12 +48,14 @@ def load_config(
     Args:
         config_file: YAML, or a LazyConfig (.py), which is run.
         opts: for a LazyConfig also its own keys, which are in lower case.
-        model: a ready model, a name in Detectron2's model zoo, or a Hugging Face model as
-            `hf://owner/name[@revision]` or as a folder. Each comes with its trained weights.
+        model: a ready model, a folder that `learn` wrote, a name in Detectron2's model zoo, or a
+            Hugging Face model as `hf://owner/name[@revision]` or as a folder. Each comes with its
+            trained weights.
         add_keys: the `add_*_config` functions of other projects whose keys the file has.
     """
     if (config_file is None) == (model is None):
         raise InputError("Give either a config file or the name of a model.")
+    model = None if model is None else os.fspath(model)
     name, overrides = str(model or config_file), as_pairs(_without_assignments(opts))
     cfg = get_cfg()
     add_evidence_config(cfg)
@@ -60,6 +63,12 @@ def load_config(
         add(cfg)
     if name.endswith(".py"):
         override(cfg, _lazy_keys(name, overrides))
+    elif model and model not in ready_models() and is_model_folder(name):
+        settings = model_folder_keys(name)
+        try:
+            override(cfg, settings)
+        except InputError as error:
+            raise InputError(f"The model {name}: {error} Does it need an --import?") from None
     elif model and model not in ready_models() and names_hugging_face_model(name):
         override(cfg, hugging_face_keys(name))
     else:
@@ -104,6 +113,10 @@ def _locate(name: str, model: str | None) -> tuple[str, str | None]:
         return f"ev://configs/ready/{model}.yaml", None
     if (model or not os.path.exists(name)) and (found := find_in_zoo(name)):
         return found
+    if model is not None and os.path.isdir(model):
+        raise InputError(
+            f"The folder {model} holds no model. If `ev-detectron learn` was stopped, run it again."
+        )
     if model is not None:
         raise InputError(
             f"Unknown model '{model}'.{suggestion(model, [*ready_models(), *zoo_names()])} The "

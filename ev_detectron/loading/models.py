@@ -29,6 +29,7 @@ from ..modeling.stages.views import build_views
 from .checkpoint import EvidenceCheckpointer
 from .hugging_face import is_hugging_face, load_hugging_face
 from .lazy_configs import is_lazy
+from .learned import extended, is_extended, old_config
 from .refiners import attach_refiner
 from .weight_files import read_header, read_weights, stored_class_names
 
@@ -98,10 +99,13 @@ def load_model(cfg: CfgNode, *, resume: bool = False) -> EvidenceModel:
     # That adds a gigabyte over a few hundred photos. They read these at their first convolution.
     for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(variable, "16")
-    model = build_model(cfg).eval()
-    if not is_hugging_face(cfg):
-        _load_weights(model, cfg, resume=resume)
-    ensure_class_names(model, cfg)
+    if "EVIDENCE" in cfg and is_extended(cfg):
+        model: EvidenceModel = extended(load_model(old_config(cfg)), configured_classes(cfg), cfg)
+    else:
+        model = build_model(cfg).eval()
+        if not is_hugging_face(cfg):
+            _load_weights(model, cfg, resume=resume)
+        ensure_class_names(model, cfg)
     attach_refiner(model, cfg)
     return model
 
@@ -128,7 +132,7 @@ def classes_before_loading(cfg: CfgNode) -> ClassNames:
 
     They are empty if nothing tells yet, and lack the model's background and order.
     """
-    if is_hugging_face(cfg):
+    if is_hugging_face(cfg) and not is_extended(cfg):
         return ClassNames([])
     names = list(cfg.EVIDENCE.CLASS_NAMES)
     if not names and cfg.MODEL.WEIGHTS:

@@ -21,19 +21,29 @@ def attach_refiner(model: EvidenceModel, cfg: CfgNode) -> None:
         model.refinement = None
         return
     if name not in REFINER_REGISTRY:
-        names = ["model", *(registered for registered, _ in REFINER_REGISTRY)]
+        choices = ["model", *(registered for registered, _ in REFINER_REGISTRY)]
         raise InputError(
-            f"Unknown masks '{name}'.{suggestion(name, names)} The choices are {', '.join(names)}."
+            f"Unknown masks '{name}'.{suggestion(name, choices)} The choices are "
+            f"{', '.join(choices)}."
         )
     if model.task != "instances":
         raise InputError(f"The masks '{name}' are for detectors. This model predicts {model.task}.")
-    require("EVIDENCE.REFINER.", {"MIN_SCORE must be from 0 to 1": 0 <= options.MIN_SCORE <= 1})
+    weights, names = options.BOX_WEIGHTS, model.classes.names
+    demands = {
+        "MIN_SCORE must be from 0 to 1": 0 <= options.MIN_SCORE <= 1,
+        "BOX_WEIGHTS must hold pairs of a class and a number from 0 to 1": all(
+            isinstance(pair, list | tuple) and len(pair) == 2 and 0 <= pair[1] <= 1
+            for pair in weights
+        ),
+    }
+    require("EVIDENCE.REFINER.", demands)
     model.refinement = Refinement(
         name,
         partial(REFINER_REGISTRY.get(name), options.clone()),
         _calibration(model, name, options),
         min_score=options.MIN_SCORE,
         input_format=cfg.INPUT.FORMAT,
+        box_weights={names.index(known): weight for known, weight in weights if known in names},
     )
 
 

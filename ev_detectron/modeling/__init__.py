@@ -10,6 +10,7 @@ from .meta_arch.captioner import EvidenceCaptioner
 from .meta_arch.deeplab import EvidenceDeepLab
 from .meta_arch.dense import DenseModel
 from .meta_arch.detr import EvidenceDETR
+from .meta_arch.patch_detector import PatchDetector
 from .meta_arch.rcnn import EvidenceRCNN
 from .protocol import BeliefSet, EvidenceModel
 from .refiners import REFINER_REGISTRY, Clicks, MaskRefiner, Segment
@@ -34,6 +35,7 @@ __all__ = [
     "EvidenceRCNN",
     "Graph",
     "MaskRefiner",
+    "PatchDetector",
     "ReadingEdit",
     "Segment",
     "Stage",

@@ -78,6 +78,12 @@ class BeliefSet(NamedTuple):
         """The sigmoid or softmax of this set's logits, in their shape."""
         return logits.sigmoid() if self.sigmoid else logits.softmax(dim=1)
 
+    def against_background(self, logits: Tensor) -> Tensor:
+        """(regions, classes): how much likelier each class is than no object, as a log."""
+        classes = max(self.columns.values()) + 1
+        background = 0 if self.sigmoid else logits[:, classes:].logsumexp(dim=1, keepdim=True)
+        return (logits[:, :classes] - background).float()
+
 
 def class_columns(num_classes: int) -> dict[int, int]:
     """`BeliefSet.columns` for logits that start with the classes, in order."""
@@ -94,7 +100,10 @@ def pixel_beliefs(num_classes: int, views: Sequence[View]) -> list[BeliefSet]:
 def configured_classes(cfg: CfgNode) -> ClassNames:
     """The class names, background names and aliases that `EVIDENCE` gives."""
     options = cfg.EVIDENCE
-    return ClassNames(options.CLASS_NAMES, (), options.BACKGROUND_CLASSES, options.ALIASES)
+    names, ids = options.CLASS_NAMES, options.CATEGORY_IDS
+    if ids and not len(names) == len(ids) == len(set(ids)):
+        raise InputError("EVIDENCE.CATEGORY_IDS needs another id for each of EVIDENCE.CLASS_NAMES.")
+    return ClassNames(names, ids, options.BACKGROUND_CLASSES, options.ALIASES)
 
 
 class EvidenceModel(nn.Module):
@@ -159,7 +168,9 @@ class EvidenceModel(nn.Module):
         """Take its aliases and background names, and its classes if it has any."""
         self.aliases, self.background_names = configured.aliases, configured.background_names
         if configured:
-            self.set_classes(ClassNames(configured.names), "EVIDENCE.CLASS_NAMES")
+            self.set_classes(
+                ClassNames(configured.names, configured.category_ids), "EVIDENCE.CLASS_NAMES"
+            )
 
     def set_classes(self, classes: ClassNames, source: str) -> None:
         """Name the classes. `source` says in an error where the names came from."""
@@ -183,6 +194,12 @@ class EvidenceModel(nn.Module):
     def classifies_pixels(self) -> bool:
         """Whether its classes are those of label maps, and not of objects."""
         return self.task in ("sem_seg", "dense")
+
+    @property
+    def object_columns(self) -> Mapping[int, int]:
+        """By the index of each class that its objects can have, the number in `pred_classes`."""
+        sets = (beliefs.columns for beliefs in self.belief_sets if not beliefs.dense)
+        return next(sets, class_columns(self.num_classes))
 
     @property
     def is_multi_scale(self) -> bool:

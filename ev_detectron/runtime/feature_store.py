@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .activations import Activations
 
 # The values whose content stands for the image. A stage's input may also be a whole module.
-_SOURCES = {"images", "refiner_photos", "refiner"}
+_SOURCES = {"images", "patch_pixels", "refiner_photos", "refiner"}
 
 
 class FeatureStore:

@@ -1,7 +1,7 @@
 """One step of a model's inference."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from torch import nn
@@ -40,3 +40,19 @@ class Stage:
     def output_names(self) -> Sequence[str]:
         """`outputs`, as a list."""
         return [self.outputs] if isinstance(self.outputs, str) else self.outputs
+
+    def renamed(self, names: Mapping[str, str]) -> "Stage":
+        """A copy that reads and makes the values under these new names."""
+
+        def rename(values: Sequence[str]) -> list[str]:
+            return [names.get(name, name) for name in values]
+
+        def run(*inputs: Any) -> dict[str, Any]:
+            return {names.get(name, name): value for name, value in self.run(*inputs).items()}
+
+        stage = replace(self, inputs=rename(self.inputs), edit_flags=rename(self.edit_flags))
+        if isinstance(self.outputs, str):
+            return replace(stage, outputs=rename([self.outputs])[0])
+        # A back end knows a module only if it is `run` itself.
+        is_changed = names.keys() & set(self.outputs)
+        return replace(stage, outputs=rename(self.outputs), run=run) if is_changed else stage

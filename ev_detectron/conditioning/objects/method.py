@@ -130,10 +130,14 @@ class ObjectsMethod(ConditioningMethod):
 
     def proposals(self, activations: Activations, claim: ObjectClaim) -> Proposals:
         """A detector's regions for a claim, with scores that are under its threshold too."""
-        if (beliefs := self._beliefs(dense=False)) and beliefs.boxes:
-            probabilities = beliefs.probabilities(activations[beliefs.name])
-            boxes = activations[beliefs.boxes]
-            return Proposals.of_regions(claim, probabilities, boxes, beliefs.columns)
+        sets = [b for b in self.model.belief_sets if b.boxes and not b.dense and not b.augmented]
+        if by_set := [
+            Proposals.of_regions(
+                claim, b.probabilities(activations[b.name]), activations[str(b.boxes)], b.columns
+            )
+            for b in sets
+        ]:
+            return Proposals.joined(by_set)
         found, classes = self.detections(activations), self.model.num_classes
         one_hot = F.one_hot(torch.from_numpy(found.classes).long(), classes)
         probabilities = one_hot * torch.from_numpy(found.scores)[:, None]
@@ -163,24 +167,22 @@ class ObjectsMethod(ConditioningMethod):
         return activations[self._instances_name][0].get("instances")
 
     def _label_map(self, activations: Activations) -> torch.Tensor | None:
-        if not self.model.classifies_pixels and not self._beliefs(dense=True):
+        if not self.model.classifies_pixels and not self._pixel_beliefs:
             return None
         return activations[self._label_map_name][0].get("sem_seg")
 
-    def _beliefs(self, *, dense: bool) -> BeliefSet | None:
-        sets = self.model.belief_sets
-        return next((b for b in sets if b.dense == dense and not b.augmented), None)
+    @cached_property
+    def _pixel_beliefs(self) -> BeliefSet | None:
+        return next((b for b in self.model.belief_sets if b.dense and not b.augmented), None)
 
     def _columns(self, *has_outputs: bool) -> list[Mapping[int, int]]:
         """By class index, its number among the objects' classes, and among the label map's."""
         if not any(has_outputs):
             raise InputError("'objects' need a model that returns 'instances' or 'sem_seg'.")
-        everything = class_columns(self.model.num_classes)
-        sets = self._beliefs(dense=False), self._beliefs(dense=True)
-        return [
-            (beliefs.columns if beliefs else everything) if is_there else {}
-            for beliefs, is_there in zip(sets, has_outputs, strict=True)
-        ]
+        pixels = self._pixel_beliefs
+        of_pixels = pixels.columns if pixels else class_columns(self.model.num_classes)
+        both = zip((self.model.object_columns, of_pixels), has_outputs, strict=True)
+        return [columns if is_there else {} for columns, is_there in both]
 
 
 @cache

@@ -1,6 +1,6 @@
 """What the model believes to be at a click or in a box."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -84,6 +84,14 @@ class Proposals(NamedTuple):
             probabilities[list(columns)] = maps[:, region].mean(axis=1)[list(columns.values())]
         boxes = np.array([corners_of(Mask.from_pixels(region)) for region in regions])
         return cls(boxes.reshape(-1, 4), table, np.ones(len(regions), bool))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Proposals"]) -> "Proposals":
+        """Those of several belief sets together."""
+        boxes, tables, near = zip(*parts, strict=True)
+        classes = max(table.shape[1] for table in tables)
+        padded = [np.pad(table, [(0, 0), (0, classes - table.shape[1])]) for table in tables]
+        return cls(*map(np.concatenate, (boxes, padded, near)))
 
     def of_class(self, class_index: int | None) -> np.ndarray:
         """(R,) probabilities. For no class, or one that it lacks, those of each region's best."""

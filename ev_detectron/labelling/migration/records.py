@@ -19,6 +19,7 @@ from ...data.files.images import open_image
 from ...evidence import Evidence
 from ...inference import EvidencePredictor
 from ..exports.exporter import PREDICTIONS
+from ..image_files import ImageFile
 from ..job import Job
 from ..setups import MASKS, METHOD, PRECISION, REFINER, Setup, default_settings, settings_of
 from ..store import SUMMARY, Record, Store, digest
@@ -94,7 +95,20 @@ def is_result_of(job: Job, record: Record, content: Any, card: dict, folder: Pat
     return matches_picture(photo, content, folder, default=same_key)
 
 
-def released_evidence(content: Any, card: dict[str, Any]) -> Evidence:
+def recorded_job(store: Store, record: Record, card: dict[str, Any]) -> Job:
+    """An image with the evidence of its record, of any version. See `released_cards`."""
+    file, options = (
+        ImageFile(Path(record["name"]), record["name"]),
+        record.get("evidence_options", []),
+    )
+    if "evidence" not in record:
+        evidence = _released_evidence(store.content(file.name), card)
+        return Job(file, evidence, card.get("skipped", []), options)
+    unfiltered = Evidence.parse(record.get("unfiltered")) or None
+    return Job(file, Evidence.parse(record["evidence"]), record["skipped"], options, unfiltered)
+
+
+def _released_evidence(content: Any, card: dict[str, Any]) -> Evidence:
     """That of a record of version 1, from its readings and from its `card` in the report."""
     readings, lines = content["image"]["readings"], card.get("evidence", [])
 

@@ -59,8 +59,15 @@ class RefinerImage(NamedTuple):
     masks: dict[Box, tuple[Mask, float]]
     close_ups: dict[Box, Mask | None]
 
-    def candidates(self, detected: Instances, claims: Mapping[int, int]) -> Candidates:
-        """Segment detections, which are best first. `claims` are PRESENT or COUNTED, by class."""
+    def candidates(
+        self, detected: Instances, claims: Mapping[int, int], box_weights: Mapping[int, float]
+    ) -> Candidates:
+        """Segment detections, which are best first.
+
+        Args:
+            claims: by class, PRESENT or COUNTED.
+            box_weights: by class, how far a box moves towards its mask's, if not half way.
+        """
         detected = copy_instances(detected)
         detected.get_fields().pop("pred_masks", None)
         # This also clips the boxes, and drops the empty ones.
@@ -75,9 +82,12 @@ class RefinerImage(NamedTuple):
 
         mask_boxes = Boxes(detector_boxes.tensor.new_tensor([mask.box for mask in masks]))
         box_ious = matched_pairwise_iou(detector_boxes, mask_boxes).cpu().numpy()
-        # The errors of the two boxes are partly independent.
-        instances.pred_boxes = Boxes((detector_boxes.tensor + mask_boxes.tensor) / 2)
         classes = instances.pred_classes.cpu().numpy()
+        # The errors of the two boxes are partly independent.
+        weights = mask_boxes.tensor.new_tensor([box_weights.get(i, 0.5) for i in classes])[:, None]
+        instances.pred_boxes = Boxes(
+            detector_boxes.tensor * (1 - weights) + mask_boxes.tensor * weights
+        )
         with_better = np.tril(overlaps(masks) * (classes[:, None] == classes), -1)
         features = calibration_features(
             scores.numpy(), predicted_ious, box_ious, with_better.max(axis=1, initial=0)

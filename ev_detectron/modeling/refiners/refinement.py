@@ -42,20 +42,27 @@ class Refinement:
         *,
         min_score: float = 0.0,
         input_format: str = "BGR",
+        box_weights: Mapping[int, float] | None = None,
     ) -> None:
         """
         Args:
             load: is called for the first image, as exporting stored results needs no refiner.
             min_score: see `EVIDENCE.REFINER.MIN_SCORE`.
             input_format: of an input's "image", which is read if it has no "refiner_photo".
+            box_weights: `EVIDENCE.REFINER.BOX_WEIGHTS`, by class index.
         """
         self.name, self.calibration, self._load = name, calibration, load
         self._min_score, self._input_format = min_score, input_format
+        self._box_weights = box_weights or {}
 
     @cached_property
     def refiner(self) -> MaskRefiner:
         """The segmenter, which is loaded on first use."""
         return self._load()
+
+    def share_refiner(self, other: "Refinement") -> None:
+        """Use the segmenter of one with the same settings, in place of loading another."""
+        self._load = lambda: other.refiner
 
     def stages(self, model: "EvidenceModel", stages: Sequence[Stage]) -> list[Stage]:
         """The model's `stages` and the refiner's. "outputs" then hold the refined detections."""
@@ -78,7 +85,7 @@ class Refinement:
             inputs = ["refined" if name == "detections" else name for name in last.inputs]
             return [*others, *refining, replace(last, inputs=inputs)]
         merge = Stage(["inputs", "model_outputs", "refined"], "outputs", _merged)
-        return [*others, _renamed(last, "outputs", "model_outputs"), *refining, merge]
+        return [*others, last.renamed({"outputs": "model_outputs"}), *refining, merge]
 
     def image_stages(self, model: "EvidenceModel") -> list[Stage]:
         """From "inputs" to "refiner_image", on the device of `model`."""
@@ -100,7 +107,7 @@ class Refinement:
         for image, output in zip(images, _upright_instances(detections), strict=True):
             scores, order = output["instances"].scores.sort(descending=True, stable=True)
             kept = output["instances"][order[scores >= self._min_score]]
-            segmented.append({"candidates": image.candidates(kept, claims)})
+            segmented.append({"candidates": image.candidates(kept, claims, self._box_weights)})
         return segmented
 
     def _refine(self, images: list[dict[str, Candidates]]) -> list[dict[str, Instances]]:
@@ -126,16 +133,6 @@ def _upright_instances(outputs: list[dict]) -> list[dict[str, Instances]]:
     if not found or any(type(of_image) is not Boxes for of_image in boxes):
         raise InputError("A mask refiner needs a model that returns objects with upright boxes.")
     return [{"instances": instances} for instances in found]
-
-
-def _renamed(stage: Stage, old: str, new: str) -> Stage:
-    if isinstance(stage.outputs, str):
-        return replace(stage, outputs=new)
-
-    def run(*inputs: Any) -> dict[str, Any]:
-        return {new if name == old else name: v for name, v in stage.run(*inputs).items()}
-
-    return replace(stage, outputs=[new if n == old else n for n in stage.outputs], run=run)
 
 
 def _merged(inputs: list[dict], outputs: list[dict], refined: list[dict]) -> list[dict]:

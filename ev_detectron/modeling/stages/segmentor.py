@@ -1,7 +1,6 @@
 """A segmentor's inference, over one view of the image or several."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -39,7 +38,7 @@ def segmentor_stages(
     if augmented := [view for view in views if view.is_augmented]:
         # Each view needs z both before and after a method's edit.
         unedited = {name: f"unedited_{name}" for name in latent_features}
-        encoder = [_renamed(stage, unedited) for stage in encoder]
+        encoder = [stage.renamed(unedited) for stage in encoder]
         copies = (Stage([source], name, lambda z: z) for name, source in unedited.items())
         stages = [*encoder, *copies, *decoder]
         for view in augmented:
@@ -73,7 +72,7 @@ def _view_stages(
         for stage in originals:
             if names.keys() & set(stage.inputs):
                 names.update({name: view.value_name(name) for name in stage.output_names})
-                found.append(_renamed(stage, names))
+                found.append(stage.renamed(names))
         return found
 
     preprocess = partial(_preprocess_view, encoder[0].run, view)
@@ -82,19 +81,6 @@ def _view_stages(
         reads = ["images", source, name, names["images"], names[source]]
         stages.append(Stage(reads, names[name], partial(_apply_edit, view), edit_flags=[name]))
     return [*stages, *copies(decoder)]
-
-
-def _renamed(stage: Stage, names: Mapping[str, str]) -> Stage:
-    def rename(name: str) -> str:
-        return names.get(name, name)
-
-    def run(*inputs: Any) -> dict[str, Any]:
-        return {rename(name): value for name, value in stage.run(*inputs).items()}
-
-    inputs = list(map(rename, stage.inputs))
-    if isinstance(stage.outputs, str):
-        return replace(stage, inputs=inputs, outputs=rename(stage.outputs))
-    return replace(stage, inputs=inputs, outputs=list(map(rename, stage.outputs)), run=run)
 
 
 def _preprocess_view(

@@ -3,21 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...evidence import Evidence
 from ...inference import EvidencePredictor
 from ...labelling.corrections.correction import Correction
 from ...labelling.exports.pictures import UNDRAWN
 from ...labelling.image_files import ImageFile
 from ...labelling.job import Job
 from ...labelling.labeller import PICTURES, Labeller
-from ...labelling.migration.records import released_cards, released_evidence, with_words
+from ...labelling.migration.records import recorded_job, released_cards, with_words
+from ...labelling.photo_finder import PhotoFinder
 from ...labelling.photos import Photo
 from ...labelling.store import Record, Store
 from .encodings import Encodings
-from .photos import PhotoFinder
 
 
 class Draft(NamedTuple):
@@ -56,15 +54,8 @@ class Results:
 
     def job(self, name: str, correction: Correction, new_classes: Sequence[str]) -> Job:
         """An image with its recorded evidence. Raises `InputError` for a bad correction."""
-        record = self.records[name]
-        if "evidence" in record:
-            evidence, skipped = Evidence.parse(record["evidence"]), record["skipped"]
-        else:
-            card = self._released_cards.get(name, {})
-            evidence = released_evidence(self._store.content(name), card)
-            skipped = card.get("skipped", [])
-        file, options = ImageFile(Path(name), name), record.get("evidence_options", [])
-        job = Job(file, evidence, skipped, options, correction=correction, new_classes=new_classes)
+        job = recorded_job(self._store, self.records[name], self._released_cards.get(name, {}))
+        job = replace(job, correction=correction, new_classes=new_classes)
         return job.read_by(self._predictor.conditioned)
 
     def placed(self, job: Job) -> list[dict[str, Any]]:

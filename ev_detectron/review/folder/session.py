@@ -22,8 +22,9 @@ from ...labelling.exports.summary import corrections_digest, write_summary
 from ...labelling.image_files import ImageFile
 from ...labelling.job import Job, correction_digest
 from ...labelling.store import SETUP, SUMMARY, Store, digest
+from ...labelling.stored_model import AddKeys
 from .labels import Label, labels_of
-from .model import AddKeys, model_of
+from .model import model_of
 from .results import Draft, Results
 
 _MOST_STATES = 300

@@ -1,0 +1,267 @@
+"""`learn`: read the inputs, teach a student, check it on held-out images, and write it."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from detectron2.config import CfgNode
+
+from ..config import with_evidence_keys
+from ..errors import InputError, require, suggestion
+from ..evidence import ClassNames, read_claims
+from ..inference import EvidencePredictor
+from ..labelling.base import PathLike, as_list
+from ..labelling.setups import Setup
+from ..labelling.sources import photo_digest
+from ..labelling.store import digest
+from ..labelling.stored_model import config_of_folder
+from ..loading import load_config
+from ..loading.config_files import overridden, ready_models
+from ..loading.model_folders import is_model_folder, model_folder_of, read_model_file
+from ..loading.refiners import attach_refiner
+from ..modeling import EvidenceModel
+from .check import Scores, check
+from .class_list import choose_classes
+from .clicks import with_clicks
+from .examples import Example, most_useful, shuffled, split
+from .folder import check_output, drafting, write_model
+from .report import LearningReport, changes, gain, verdict, what_it_lacks
+from .sources import Sources
+from .student import Student
+from .teaching import Course
+from .work import Progress, Work
+
+MAX_IMAGES = 1000
+# The evidence is read of this many times as many images as are used.
+_POOL_FACTOR = 10
+# With fewer images to learn from, the held-out ones are too many to do without.
+_FEW_IMAGES = 100
+
+
+def learn(
+    inputs: PathLike | Iterable[PathLike],
+    output: PathLike,
+    *,
+    model: PathLike | CfgNode | None = None,
+    evidence: PathLike | Iterable[PathLike] = (),
+    labels: PathLike | Iterable[PathLike] = (),
+    classes: Iterable[str] = (),
+    add_classes: Iterable[str] = (),
+    columns: Mapping[str, str] | None = None,
+    exhaustive: bool = False,
+    crowds: str = "",
+    masks: str | None = None,
+    max_images: int = MAX_IMAGES,
+    seed: int = 0,
+    overwrite: bool = False,
+    on_note: Callable[[str], object] = lambda note: None,
+    on_progress: Progress = lambda stage, done, total: None,
+) -> LearningReport:
+    """Learn from a collection, and write a model folder. It prints nothing.
+
+    Example:
+        print(learn("photos", "my-model", evidence="tags.csv", add_classes=["helmet"]))
+        predictor = EvidencePredictor.from_model("my-model")
+
+    Args:
+        inputs: image files, folders of them, or folders that `predict` wrote.
+        model: to start from, as a name, a model folder or a config. By default it is the one that
+            labelled the first folder of labels, or else "detr-coco". It is never changed.
+        evidence, columns, exhaustive: as for `LabellingProject`.
+        labels: COCO files. An image in one has all its objects of that file's classes.
+        classes: all that the new model labels. By default, the old ones and any that labels add.
+        add_classes: further ones.
+        crowds: for `labels`, "objects" or "ignore" says what an iscrowd of 1 means.
+        masks: a detector's refiner, or "model" for none. By default it is "sam2".
+        max_images: the most to use. Those with labels come first, and then each class's in turn.
+        overwrite: replace another model in `output`.
+        on_note: is called with each note on how the inputs were read.
+        on_progress: is called with what is being done, how much of it is, and how much there is.
+    """
+    require("`max_images` ", {"must be 1 or more": max_images >= 1})
+    require("`crowds` ", {"must be objects or ignore": crowds in ("", "objects", "ignore")})
+    folder, files = Path(output), list(map(Path, as_list(labels)))
+    sources = Sources(list(map(Path, as_list(inputs))), files, folder, crowds)
+    cfg = _starting_config(model, sources.label_folders)
+    check_output(folder, cfg)
+    start = _starting_predictor(cfg, masks)
+    work = Work(on_progress, cfg.EVIDENCE.DISK_CACHE_GB)
+    wanted, added = as_list(classes), as_list(add_classes)
+    chosen = choose_classes(
+        start.model.classes,
+        wanted,
+        [*([] if wanted else sources.added_classes), *added],
+        of_pixels=start.model.classifies_pixels,
+    )
+    student = Student(start, chosen)
+    given = sources.examples(chosen, as_list(evidence), columns or {}, exhaustive=exhaustive)
+    for note in sources.notes:
+        on_note(note)
+    examples, unreadable = _readable(_most_useful(given, chosen, max_images), work)
+    for note in unreadable:
+        on_note(note)
+    examples = with_clicks(examples, chosen, start, work)
+    _require_examples(student, examples)
+
+    setup = Setup.of(start)
+    facts = [[x.photo, x.labels, sorted(x.complete), x.claims, x.rejected] for x in examples]
+    run = digest([setup.digest, chosen.names, chosen.aliases, facts, seed])
+    if is_model_folder(folder) and not overwrite:
+        if (stored := read_model_file(folder)).get("run") == run:
+            return LearningReport.from_dict(stored["report"])
+        raise InputError(
+            f"{folder} holds a model already. Choose another `output`, or replace it with "
+            "`overwrite=True`."
+        )
+    earlier = model_folder_of(cfg.MODEL.WEIGHTS)
+    seen = read_model_file(earlier)["learned_from"].get("seen", {}) if earlier else {}
+    with ExitStack() as stack, torch.random.fork_rng(devices=[]):
+        work.once(lambda: stack.enter_context(drafting(folder)))
+        torch.manual_seed(seed)
+        training, held_out = split(examples, {kind: set(photos) for kind, photos in seen.items()})
+        report, learned = _teach_and_check(student, training, held_out, work)
+        if len(examples) + len(unreadable) < len(given) and len(given) > max_images:
+            report.notes.append(
+                f"{max_images:,} of the {len(given):,} images were used: see `max_images`."
+            )
+        record = {
+            "run": run,
+            "report": report.to_dict(),
+            "learned_from": {
+                "model": earlier.name
+                if earlier
+                else setup.model
+                if setup.model in ready_models()
+                else os.path.basename(cfg.MODEL.WEIGHTS),
+                "weights": setup.weights,
+                "inputs": [Path(path).resolve().name for path in as_list(inputs)],
+                "evidence": [os.path.basename(source) for source in as_list(evidence)],
+                "labels": [path.name for path in files],
+                "seed": seed,
+                "images": [example.image.name for example in learned],
+                "held_out": [example.image.name for example in held_out],
+                "seen": {
+                    "all": sorted({*seen.get("all", ()), *(x.photo for x in learned)}),
+                    "labelled": sorted(
+                        {
+                            *seen.get("labelled", ()),
+                            *(x.photo for x in learned if x.labels or x.complete),
+                        }
+                    ),
+                },
+            },
+        }
+        final = student.model()
+        work.once(lambda: write_model(folder, final, student.config(final), record))
+    return report
+
+
+def _starting_config(model: PathLike | CfgNode | None, label_folders: Sequence[Path]) -> CfgNode:
+    if isinstance(model, CfgNode):
+        return with_evidence_keys(model)
+    if model is None and label_folders:
+        return config_of_folder(label_folders[0])
+    return load_config(model=model or "detr-coco")
+
+
+def _starting_predictor(cfg: CfgNode, masks: str | None) -> EvidencePredictor:
+    """With the refiner that the new model will have, so that the two are compared fairly."""
+    start = EvidencePredictor(overridden(cfg, {"EVIDENCE.MASKS": masks} if masks else {}))
+    refinement, is_detector = start.model.refinement, start.model.task == "instances"
+    default = refinement.name if refinement else cfg.EVIDENCE.OBJECTS.REFINER
+    start.cfg = overridden(
+        start.cfg, {"EVIDENCE.MASKS": masks or (default if is_detector else "model")}
+    )
+    if not refinement:
+        attach_refiner(start.model, start.cfg)
+    return start
+
+
+def _most_useful(given: Sequence[Example], classes: ClassNames, most: int) -> list[Example]:
+    pool = shuffled(given)[: _POOL_FACTOR * most]
+    pool = [replace(example, claims=read_claims(example.evidence, classes)) for example in pool]
+    return most_useful(pool, range(len(classes)), most)
+
+
+def _readable(examples: Sequence[Example], work: Work) -> tuple[list[Example], list[str]]:
+    """With their digests, and each photo once. Also a note on each that cannot be read."""
+
+    def read(example: Example) -> Example | str:
+        try:
+            example.open()
+            return replace(example, photo=photo_digest(example.image.path))
+        except InputError as error:
+            return f"{error} It is left out."
+
+    results = list(work.each("Opening the images", examples, read))
+    notes, by_photo = [result for result in results if isinstance(result, str)], {}
+    for example in (result for result in results if not isinstance(result, str)):
+        by_photo.setdefault(example.photo, example)
+    if not by_photo:
+        raise InputError(f"No image can be read. {notes[0].removesuffix(' It is left out.')}")
+    return list(by_photo.values()), notes
+
+
+def _require_examples(student: Student, examples: Sequence[Example]) -> None:
+    shown = {index for example in examples for index in example.shown}
+    for index, name in enumerate(student.classes.names):
+        if index not in shown | student.old_indices and name not in student.head_names:
+            raise InputError(
+                f"'{name}' is a new class, and no image is known to show it."
+                f"{suggestion(name, student.start.class_names)} Give `evidence` that names it, or "
+                "`labels` of it."
+            )
+
+
+def _teach_and_check(
+    student: Student, training: list[Example], held_out: list[Example], work: Work
+) -> tuple[LearningReport, list[Example]]:
+    """The report, and the examples that the student has learned from in the end."""
+    classes, start = student.classes, student.start
+    known = {index for index, name in enumerate(classes.names) if name in start.class_names}
+    course, notes = Course(student, training, work), []
+    before = check(start.model, start.cfg, classes, held_out, work, "Checking the old model")
+
+    def check_student() -> Scores:
+        return check(*_with_refiner(student), classes, held_out, work, "Checking the new model")
+
+    course.teach(training)
+    after = check_student()
+    relearned = known.intersection(course.new)
+    worse_old, worse_relearned = (
+        gain(changes("", indices, before, after)) < 0
+        for indices in (student.old_indices, relearned)
+    )
+    if worse_old or worse_relearned:
+        notes.append("What was learned of some old classes made them worse, and was dropped.")
+        course.give_up(sorted(relearned) if worse_relearned else [], old=worse_old)
+        course.teach(training)
+        after = check_student()
+    old = changes("old classes", known, before, after)
+    new = changes("new classes", set(course.new) - known, before, after)
+    has_changed = course.has_changed
+    learned = training
+    if has_changed and held_out and len(training) < _FEW_IMAGES:
+        course.teach(learned := [*training, *held_out])
+        notes.append("As the images are few, it then learned from the held-out ones too.")
+    report = LearningReport(
+        verdict(old, new) if has_changed else "unchanged",
+        len(learned),
+        len(held_out),
+        [row for i, name in enumerate(classes.names) for row in changes(name, [i], before, after)],
+        [*old, *new],
+        what_it_lacks([*training, *held_out], classes, course.new, after),
+        notes,
+    )
+    return report, learned
+
+
+def _with_refiner(student: Student) -> tuple[EvidenceModel, CfgNode]:
+    model = student.model()
+    attach_refiner(model, cfg := student.config(model))
+    if model.refinement and (loaded := student.start.model.refinement):
+        model.refinement.share_refiner(loaded)
+    return model, cfg

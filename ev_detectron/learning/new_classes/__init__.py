@@ -1,0 +1,1 @@
+"""Learning classes that the old model lacks."""

@@ -1,0 +1,99 @@
+"""The views that a head trains on: whole images, and crops of the labelled ones."""
+
+import math
+import random
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchvision.ops import box_area
+
+from ...data.mapper import refiner_photo
+from ...modeling.patches.reader import PatchView
+from ...runtime.fingerprints import digest
+from ..examples import Example
+from ..student import Student
+from ..work import Work
+
+# A small object should span so many patches, as far as the limits on their number allow.
+_PATCHES_ACROSS, _FEWEST_PATCHES, _MOST_PATCHES = 3.3, 400, 1000
+# The labelled images get this many crops in all, and each at most so many.
+_CROPS, _MOST_CROPS_EACH = 100, 10
+# An object that a crop leaves less of than this is no object.
+_LEAST_VISIBLE = 0.25
+
+
+class Crop(NamedTuple):
+    """A part of an image.
+
+    Attributes:
+        window: its corners, from 0 to 1.
+        zoom: how many times as many patches it has for its area as the whole image.
+    """
+
+    window: tuple[float, float, float, float] = (0, 0, 1, 1)
+    flip: bool = False
+    zoom: float = 1.0
+
+    def move(self, boxes: Tensor) -> tuple[Tensor, Tensor]:
+        """(N, 4) corners in the crop's coordinates, and whether enough of each box is in it."""
+        start, end = torch.tensor(self.window).view(2, 2).repeat(1, 2)
+        moved = (boxes - start) / (end - start)
+        inside = moved.clamp(0, 1)
+        visible = box_area(inside) > _LEAST_VISIBLE * box_area(moved)
+        return mirrored(inside) if self.flip else inside, visible
+
+
+def mirrored(boxes: Tensor) -> Tensor:
+    """(N, 4) corners from 0 to 1, in the image flipped from left to right."""
+    left, top, right, bottom = boxes.T
+    return torch.stack([1 - right, top, 1 - left, bottom], dim=1)
+
+
+def patch_count(examples: Sequence[Example], indices: Sequence[int]) -> int:
+    """How many patches an image needs, for the labelled objects of the smallest class."""
+    labels = [label for example in examples for label in example.labels if not label.is_crowd]
+    sizes = [
+        np.percentile([math.prod(np.subtract(box[2:], box[:2])) for box in boxes], 25)
+        for index in indices
+        if (boxes := [label.box for label in labels if label.class_index == index])
+    ]
+    wanted = _PATCHES_ACROSS**2 / max(min(sizes, default=1.0), 1e-6)
+    return int(np.clip(round(wanted, -2), _FEWEST_PATCHES, _MOST_PATCHES))
+
+
+def crops_of(example: Example, labelled_images: int) -> list[Crop]:
+    """Those of one labelled image. They depend on its photo alone, so that a later run has them."""
+    rng, crops = random.Random(example.photo), []
+    for _ in range(min(_CROPS // labelled_images, _MOST_CROPS_EACH)):
+        width, height = rng.uniform(0.55, 1), rng.uniform(0.55, 1)
+        left, top = rng.uniform(0, 1 - width), rng.uniform(0, 1 - height)
+        window = left, top, left + width, top + height
+        crops.append(Crop(window, len(crops) % 2 == 0, 2 ** rng.uniform(-1, 0.8)))
+    return crops
+
+
+def read_views(
+    student: Student, wanted: Sequence[tuple[Example, Crop]], work: Work, stage: str
+) -> list[PatchView]:
+    """Each crop's view, on the CPU and in float16."""
+    mapper, reader = student.mapper, student.reader
+
+    def read(pair: tuple[Example, Crop]) -> PatchView:
+        example, (window, flip, zoom) = pair
+        photo = refiner_photo(mapper.prepared(example.open()))
+        left, top, right, bottom = np.multiply(window, 2 * photo.shape[:0:-1]).tolist()
+        photo = photo[:, int(top) : math.ceil(bottom), int(left) : math.ceil(right)]
+        count = reader.count * zoom * (window[2] - window[0]) * (window[3] - window[1])
+
+        def run() -> list[Tensor]:
+            with torch.no_grad():
+                return [
+                    part.half().cpu() for part in reader(photo.flip(2) if flip else photo, count)
+                ]
+
+        return PatchView(*work.kept(["view", digest(photo), flip, count], run))
+
+    return list(work.each(stage, wanted, read))

@@ -1,0 +1,1 @@
+"""Correcting the scores that the old model gives to its own classes."""

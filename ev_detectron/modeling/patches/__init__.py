@@ -1,0 +1,1 @@
+"""Light layers on DINOv2's frozen patches: all that `learn` trains."""
