@@ -24,4 +24,4 @@ lint: env
 test: lint
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-include experiments/evidence.mk experiments/consistency.mk experiments/speed.mk
+include experiments/evidence.mk experiments/learning.mk experiments/consistency.mk experiments/speed.mk

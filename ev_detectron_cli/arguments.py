@@ -371,14 +371,14 @@ def add_config_arguments(
     source.add_argument(
         "--model",
         metavar="NAME",
-        help=f"{', '.join(READY_MODELS)}, a folder that `learn` wrote, a name in Detectron2's "
-        "model zoo, hf://OWNER/NAME, or a folder with a Hugging Face model",
+        help=f"{', '.join(READY_MODELS)}, a folder that `learn` wrote, a name in "
+        "Detectron2's model zoo, hf://OWNER/NAME, or a folder with a Hugging Face model",
     )
     parser.add_argument(
         "--masks",
         metavar="NAME",
         help="where a detector's masks come from: model, sam2, sam2-small, sam2-base-plus, "
-        "sam2-large or sam (default: sam2 for detr-coco and for what `learn` makes, and else model)",
+        "sam2-large or sam (default: sam2 for detr-coco and learned models, and else model)",
     )
     parser.add_argument(
         "--import",

@@ -37,7 +37,7 @@ _NOT_STORED = ("EVIDENCE.BATCH_SIZE", "EVIDENCE.CPU_THREADS")
 
 
 def check_output(output: Path, start: CfgNode) -> None:
-    """Refuse a folder in which `learn` would replace the starting model, or a file of the user's."""
+    """Refuse a folder in which `learn` would replace the starting model or a user's file."""
     if output.exists() and not output.is_dir():
         raise InputError(f"`output` {output} is a file, not a folder.")
     ours = [output.resolve() / name for name in _FILES]

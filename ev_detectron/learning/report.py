@@ -23,7 +23,7 @@ _VERDICTS = {
     "better": "The new model is better on the held-out images.",
     "unclear": "The new model is no worse on the held-out images, but not clearly better.",
     "unchanged": "Nothing that was learned helped, so the new model is the old one.",
-    "unchecked": "No held-out image has labels or evidence, so the new model may be better or worse.",
+    "unchecked": "Nothing could be held out to check it, so the new model may be better or worse.",
 }
 
 

@@ -23,7 +23,7 @@ from .work import Work
 _STEPS, _STEPS_PER_IMAGE, _MOST_STEPS = 1000, 5, 3000
 # A further round, with more labels, takes this fraction of them.
 _FURTHER_ROUND = 0.4
-# A head is trained to rate a box's IoU. These of its logits stand for these log-odds of being right.
+# A head learns to rate a box's IoU. These of its logits stand for these log-odds of being right.
 _HEAD_LOGITS, _LOG_ODDS = (-0.5, 0.7), (-1.5, 2.5)
 # The boxes of a class that is learned from evidence alone come from masks.
 _FOUND_BOX_WEIGHT = 0.7

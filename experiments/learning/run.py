@@ -199,7 +199,9 @@ def report(title: str, before: Scores | None, after: Scores) -> None:
     if before:
         gain, pruning = (found - before["plain"] for found in (after["plain"], before["pruned"]))
         print(
-            f"from {before['plain'][0]:.1f}: {interval(gain, '+')}, pruning {interval(pruning, '+')}"
+            f"from {before['plain'][0]:.1f}: {interval(gain, '+')},",
+            "pruning",
+            interval(pruning, "+"),
         )
 
 

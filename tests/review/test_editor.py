@@ -7,8 +7,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
-from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import pytest
@@ -19,7 +17,6 @@ from support import REPO
 from ev_detectron import InputError
 from ev_detectron.review.folder.session import open_session
 from ev_detectron.review.page import views
-from ev_detectron.review.page.server import ReviewServer
 from ev_detectron_cli import main
 
 RED, FAINT, GREEN, BLUE = (box for *_, box in SCENE.values())
@@ -32,20 +29,6 @@ def folder(tmp_path):
     (tmp_path / "e.csv").write_text("image,tags\nc.png,green\n")
     assert made.predict("--evidence", tmp_path / "e.csv") is None
     return made
-
-
-@pytest.fixture
-def serve():
-    with ExitStack() as stack:
-
-        def start(folder):
-            server = ReviewServer(stack.enter_context(open_session(folder.labels)))
-            (thread := threading.Thread(target=server.run, daemon=True)).start()
-            stack.callback(thread.join, 10)
-            stack.callback(server.close)
-            return server.url
-
-        yield start
 
 
 class Tab:

@@ -12,9 +12,9 @@ from PIL import Image
 from rectangles import SCENE, Folder, centre, painted, pixels_of
 
 from ev_detectron import InputError, LabellingProject
+from ev_detectron.labelling.photo_finder import MissingPhoto
 from ev_detectron.labelling.store import Store
 from ev_detectron.review.folder import actions
-from ev_detectron.review.folder.photos import MissingPhoto
 from ev_detectron.review.folder.session import Outdated, open_session
 
 RED, FAINT, GREEN, BLUE = (box for *_, box in SCENE.values())

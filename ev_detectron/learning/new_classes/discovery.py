@@ -53,13 +53,9 @@ def fit_class_map(index: int, examples: Sequence[Example], patches: Sequence[Ten
     if labelled.any():
         found = _discriminant(rows[labelled], rest)
     else:
-        found = _discriminant(rows, rest)
-        for _ in range(_ROUNDS):
-            best = [
-                image[found.of_rows(image).topk(int(_SEED_FRACTION * len(image)) + 1).indices]
-                for image in images
-            ]
-            found = _discriminant(torch.cat(best), rest)
+        found = _discriminant(_common(images, _discriminant(rows, rest)), rest)
+        best = [_best(image, found.of_rows(image), _SEED_FRACTION) for image in images]
+        found = _discriminant(torch.cat(best), rest)
     for _ in range(_ROUNDS):
         if (on_class := (found.of_rows(rows) > OBJECT_LEVEL) | labelled).any():
             found = _discriminant(rows[on_class], torch.cat([rows[~on_class], rest]))
@@ -73,6 +69,22 @@ def boxes_on(scores: Tensor) -> list[list[float]]:
     areas = stats[:, cv2.CC_STAT_AREA]
     kept = stats[areas >= max(_LEAST_PART * areas.max(initial=0), _ENLARGEMENT**2), :4]
     return (kept.reshape(-1, 2, 2).cumsum(axis=1) / fine.shape[::-1]).reshape(-1, 4).tolist()
+
+
+def _best(rows: Tensor, scores: Tensor, fraction: float) -> Tensor:
+    return rows[scores.topk(int(fraction * len(rows)) + 1).indices]
+
+
+def _common(images: Sequence[Tensor], standing_out: ClassMap) -> Tensor:
+    """Of the patches that stand out, those that have their like in most of the images.
+
+    What often comes with a class stands out too, as people do in photos of helmets.
+    """
+    candidates = [_best(rows, standing_out.of_rows(rows), 2 * _SEED_FRACTION) for rows in images]
+    rows = torch.cat(candidates)
+    nearest = torch.stack([(rows @ of_image.T).amax(dim=1) for of_image in candidates])
+    merit = nearest.quantile(0.25, dim=0) * standing_out.of_rows(rows).clamp(min=0).sqrt()
+    return _best(rows, merit, 0.25)
 
 
 def _border(patches: Tensor) -> Tensor:

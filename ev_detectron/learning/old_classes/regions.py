@@ -199,12 +199,15 @@ def _rows(
         torch.zeros(len(boxes), dtype=torch.bool),
     )
     is_pick[[pick.row for pick in picks]] = True
+    best = regions.odds.argmax(dim=1)
     for row, column, weight, trust in picks:
         ious, wanted = box_iou(boxes, boxes[row, None])[:, 0], torch.zeros_like(targets)
         # Whether a further region of the object is a detection is left to the old model.
         wanted[:, column], wanted[:, -1] = 1 - regions.chances[:, -1], regions.chances[:, -1]
         wanted[row, column], wanted[row, -1] = 1, 0
-        same = (ious > _SAME_BOX_IOU) & ~is_pick
+        # A looser box is of the object too, if the old model takes it for the same class.
+        same = (ious > _SAME_BOX_IOU) | ((ious > _SAME_OBJECT_IOU) & (best == best[row]))
+        same &= ~is_pick
         same[row], weights[row] = True, max(weight * trust, _OTHER_WEIGHT)
         targets[same] = targets[same].lerp(wanted[same], trust)
     plain = F.pad(regions.odds, (0, 1)).softmax(dim=1)

@@ -35,7 +35,7 @@ class CloseUpHead(nn.Module):
         self.cls_score = nn.Linear(_CHANNELS * _POOLED**2, classes)
 
     def forward(self, pixels: Tensor, patches: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
-        """(N, classes) logits and better boxes, for (C, H, W) maps and (N, 4) corners from 0 to 1."""
+        """(N, classes) logits and better boxes, for (C, H, W) maps and corners from 0 to 1."""
         centres = ((boxes[:, :2] + boxes[:, 2:]) / 2).repeat(1, 2)
         sizes = (boxes[:, 2:] - boxes[:, :2]).clamp(min=1e-3)
         reach = _CONTEXT / 2 * torch.cat([-sizes, sizes], dim=1)

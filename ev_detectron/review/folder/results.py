@@ -52,10 +52,13 @@ class Results:
         """An image's result, with its evidence in words."""
         return with_words(self._store.content(name), self._released_cards.get(name, {}))
 
+    def recorded(self, name: str) -> Job:
+        """An image with its recorded evidence, which no model has read yet."""
+        return recorded_job(self._store, self.records[name], self._released_cards.get(name, {}))
+
     def job(self, name: str, correction: Correction, new_classes: Sequence[str]) -> Job:
-        """An image with its recorded evidence. Raises `InputError` for a bad correction."""
-        job = recorded_job(self._store, self.records[name], self._released_cards.get(name, {}))
-        job = replace(job, correction=correction, new_classes=new_classes)
+        """The same with a correction. Raises `InputError` for a bad one."""
+        job = replace(self.recorded(name), correction=correction, new_classes=new_classes)
         return job.read_by(self._predictor.conditioned)
 
     def placed(self, job: Job) -> list[dict[str, Any]]:

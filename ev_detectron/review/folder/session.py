@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, replace
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,17 +15,22 @@ from detectron2.config import CfgNode
 from ...conditioning.regions import CONFIDENT_SCORE
 from ...errors import InputError
 from ...evidence import ClassNames
+from ...inference import EvidencePredictor
 from ...labelling import Export
+from ...labelling.base import load_predictor
 from ...labelling.corrections.correction import Correction
 from ...labelling.corrections.file import CorrectionFile
 from ...labelling.exports.exporter import last_options
 from ...labelling.exports.summary import corrections_digest, write_summary
 from ...labelling.image_files import ImageFile
 from ...labelling.job import Job, correction_digest
+from ...labelling.setups import Setup
 from ...labelling.store import SETUP, SUMMARY, Store, digest
 from ...labelling.stored_model import AddKeys
+from ...learning.work import Progress
 from .labels import Label, labels_of
 from .model import model_of
+from .relabelling import Relabelling
 from .results import Draft, Results
 
 _MOST_STATES = 300
@@ -61,6 +67,7 @@ class Session:
     Attributes:
         names: those of the images, in the order of the exports.
         options: those of the last export, whose `min_score` says which labels are shown.
+        predictor, add_keys: the model that labels them, and what its config needs.
         results: the stored results, with their photos and their encodings.
         notes: what the user should know of the file of corrections.
         has_unexported: whether the final files lack some of the corrections.
@@ -74,11 +81,8 @@ class Session:
         self._corrections, self.options = CorrectionFile(self.folder), last_options(store)
         images = [ImageFile(Path(record.get("path", n)), n) for n, record in records.items()]
         self.names, self.notes = list(records), self._corrections.follow(images)
-        predictor, self._setup = model_of(store, records, model, add_keys)
-        self._classes, self._task = predictor.model.classes, predictor.model.task
-        self.new_classes = self._corrections.new_classes(self._classes)
-        self.results = Results(store, records, predictor)
-        self._earlier: OrderedDict[tuple[str, str], Draft] = OrderedDict()
+        self.add_keys = list(add_keys)
+        self._use(*model_of(store, records, model, self.add_keys))
         # Report a bad line now, and not at its image.
         for name in (stale := self._stale(self.names)):
             self._job(name, self.correction(name))
@@ -86,6 +90,13 @@ class Session:
         self.has_unexported = written != corrections_digest(records) or bool(stale)
         if store.content(SETUP) != asdict(self._setup):
             store.commit(SETUP, content=asdict(self._setup))
+
+    def _use(self, predictor: EvidencePredictor, setup: Setup) -> None:
+        self.predictor, self._setup = predictor, setup
+        self._classes, self._task = predictor.model.classes, predictor.model.task
+        self.new_classes = self._corrections.new_classes(self._classes)
+        self.results = Results(self._store, self._records, predictor)
+        self._earlier: OrderedDict[tuple[str, str], Draft] = OrderedDict()
 
     def close(self) -> None:
         """Stop encoding, and leave one line for each image in the file of corrections."""
@@ -208,6 +219,36 @@ class Session:
             self.options, self.has_unexported = options, False
             export.failed |= failed
             return export
+
+    def adopt(self, model: CfgNode, on_progress: Progress) -> None:
+        """Label all images with another model, and export them. Corrections go on meanwhile.
+
+        If that fails or `on_progress` raises, the folder stays as it was.
+        """
+        predictor, store = load_predictor(model, len(self.names)), self._store
+        relabelling = Relabelling(
+            store, self.results, self._corrections, predictor, self._lock, self.options.min_score
+        )
+        done = count()
+
+        def advance() -> None:
+            on_progress("Labelling again", next(done), len(self.names))
+
+        advance()
+        relabelling.label(self.names, advance)
+        with self._lock:
+            relabelling.label(relabelling.pending)
+            held, setup, old_results = relabelling.held, relabelling.setup, self.results
+            records, unused = held.images(self.names), self._summary.get("unused", {})
+            records = {name: records[name] for name in self.names}
+            options = self.options
+            if not any(self.correction(name).accepted for name in self.names):
+                options = options._replace(accepted_only=False)
+            write_summary(store, held, setup, records, options, unused=unused, failed={})
+            self._records |= store.images()
+            self._use(predictor, setup)
+            self.options, self.has_unexported = options, False
+        old_results.encodings.close()
 
     def _stale(self, names: list[str]) -> list[str]:
         """The images whose labels are not those of their correction, as after a kill."""

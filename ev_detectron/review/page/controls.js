@@ -38,6 +38,7 @@ const commands = {
   hide: () => (byId("hide").ariaPressed = byId("stage").classList.toggle("bare")),
   captions: () => byId("captions").focus(),
   tags: () => byId("tags").focus(),
+  learn: () => learning.start(),
   search: () => byId("search").select(),
 
   // The picker opens at once, even while the object is still being added, so no letter is lost.
@@ -69,7 +70,8 @@ const KEYS = {
   arrowleft: "previous", arrowright: "next", arrowup: "up", arrowdown: "down", enter: "accept",
   escape: "deselect", delete: "delete", backspace: "delete", d: "delete", c: "relabel", a: "paint",
   n: "new", i: "inside", o: "outside", e: "captions", t: "tags", r: "reopen", u: "reset", z: "undo",
-  y: "redo", h: "hide", x: "export", 0: "fit", "+": "zoomIn", "=": "zoomIn", "-": "zoomOut", "/": "search",
+  y: "redo", h: "hide", x: "export", l: "learn",
+  0: "fit", "+": "zoomIn", "=": "zoomIn", "-": "zoomOut", "/": "search",
 };
 // A key that is held down must not accept or delete what nobody has looked at.
 const REPEATING = ["previous", "next", "up", "down", "zoomIn", "zoomOut"];
@@ -215,9 +217,7 @@ byId("locate-form").onsubmit = async (event) => {
 };
 
 editor.run(async () => {
-  const folder = await ask("/folder");
-  classes = folder.classes;
-  byId("accepted-only").checked = folder.accepted_only;
-  queue.load(folder.queue);
-  await editor.open(queue.byName.get(sessionStorage.getItem(`${token} image`)) ?? queue.waiting[0] ?? queue.rows[0]);
+  await editor.load();
+  const status = await ask("/learning");
+  if (status.state === "running") learning.watch(status);
 });

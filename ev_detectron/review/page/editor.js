@@ -49,6 +49,14 @@ const editor = {
     this.run(() => choose() && this.open(choose()));
   },
 
+  async load() {
+    const folder = await ask("/folder");
+    classes = folder.classes;
+    byId("accepted-only").checked = folder.accepted_only;
+    queue.load(folder.queue);
+    await this.open(queue.byName.get(sessionStorage.getItem(`${token} image`)) ?? queue.waiting[0] ?? queue.rows[0]);
+  },
+
   async open(row) {
     const photoOf = ({ index }) => Object.assign(new Image(), { src: address("/photo", { image: index }) });
     const later = queue.shown.filter((other) => other.index > row.index && other.status !== "accepted");

@@ -17,6 +17,7 @@ from ...labelling.photo_finder import MissingPhoto
 from ...outputs.pages import render
 from ..folder import actions
 from ..folder.labels import Label, object_key
+from ..folder.learning import Learning
 from ..folder.session import ImageState, Outdated, Session
 from . import views
 
@@ -37,17 +38,25 @@ class ReviewServer:
         """With `port` 0, the system chooses a free one."""
         self._session, self._token = session, secrets.token_urlsafe(24)
         self._queue = {row["name"]: row for row in views.queue(session)}
+        self._learning, self._listed = Learning(session), session.predictor
         self.app = app = Flask(__name__, static_folder=None)
         app.before_request(self._check_request)
         app.after_request(_with_safe_headers)
         app.register_error_handler(Exception, self._error)
-        for rule, view in {"/": self._page, "/folder": self._folder, "/photo": self._photo}.items():
+        gets = {
+            "/": self._page,
+            "/folder": self._folder,
+            "/photo": self._photo,
+            "/learning": self._learning_status,
+        }
+        for rule, view in gets.items():
             app.get(rule)(view)
         posts = {
             "/open": self._open,
             "/act": self._act,
             "/photos": self._add_photos,
             "/export": self._export,
+            "/learn": self._learn,
         }
         for rule, view in posts.items():
             app.post(rule)(view)
@@ -65,7 +74,10 @@ class ReviewServer:
 
     def run(self) -> None:
         """Answer requests."""
-        self._server.run()
+        try:
+            self._server.run()
+        finally:
+            self._learning.close()
 
     def close(self) -> None:
         """Stop listening, and let the requests that are under way finish."""
@@ -108,6 +120,10 @@ class ReviewServer:
 
     def _folder(self) -> Response:
         session = self._session
+        if self._listed is not session.predictor:
+            # The order stays, as the browser keeps each photo by its place.
+            self._listed = session.predictor
+            self._queue |= {row["name"]: row for row in views.queue(session)}
         return jsonify(
             queue=list(self._queue.values()),
             classes=views.class_list(session),
@@ -175,6 +191,13 @@ class ReviewServer:
         export = self._session.export(accepted_only=_given("accepted_only", bool))
         notes = [*export.failed.values(), *export.notes]
         return jsonify(images=len(export.images), folder=str(self._session.folder), notes=notes)
+
+    def _learn(self) -> Response:
+        self._learning.start()
+        return self._learning_status()
+
+    def _learning_status(self) -> Response:
+        return jsonify(self._learning.status)
 
     def _shown(self, state: ImageState, **further: Any) -> Response:
         view = views.image_view(self._session, state)
