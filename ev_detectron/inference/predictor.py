@@ -1,5 +1,6 @@
 """Predicting one image at a time."""
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -45,13 +46,13 @@ class EvidencePredictor:
     @classmethod
     def from_model(
         cls,
-        name: str,
+        name: str | os.PathLike[str],
         *,
         method: str | None = None,
         masks: str | None = None,
         opts: Sequence[Any] = (),
     ) -> "EvidencePredictor":
-        """A ready or model-zoo model, or one of Hugging Face as `hf://owner/name[@revision]`.
+        """A ready or model-zoo model, a folder that `learn` wrote, or `hf://owner/name[@rev]`.
 
         Args:
             method: in place of its default.

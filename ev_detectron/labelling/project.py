@@ -1,6 +1,7 @@
 """Labelling a collection of images from Python."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -48,7 +49,7 @@ class LabellingProject(Project):
         inputs: PathLike | Iterable[PathLike],
         output: PathLike,
         *,
-        model: str | CfgNode | EvidencePredictor = "detr-coco",
+        model: PathLike | CfgNode | EvidencePredictor = "detr-coco",
         evidence: PathLike | Iterable[PathLike] = (),
         columns: Mapping[str, str] | None = None,
         for_all: Evidence | Mapping[str, Any] | None = None,
@@ -62,7 +63,7 @@ class LabellingProject(Project):
         Args:
             inputs: image files, or folders of them.
             output: the folder for the results. It may hold those of earlier runs.
-            model: the name of a ready or model-zoo model, a config, or a predictor.
+            model: a name or a folder as `load_config` takes it, a config, or a predictor.
             evidence: evidence files, folders with Hugging Face's metadata, "txt", "xmp", "json" or
                 "embedded". A later one overrides an earlier one.
             columns: the files' column for "file_name", "captions", "tags" or "absent_tags".
@@ -89,7 +90,7 @@ class LabellingProject(Project):
             exhaustive=exhaustive,
             namesakes=self._namesakes,
         )
-        model = load_config(model=model) if isinstance(model, str) else model
+        model = load_config(model=model) if isinstance(model, str | os.PathLike) else model
         if isinstance(model, CfgNode):
             # Refuse a wrong evidence file before the slow load.
             if sources and "EVIDENCE" in model and (classes := classes_before_loading(model)):

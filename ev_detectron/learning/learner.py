@@ -19,26 +19,22 @@ from ..labelling.sources import photo_digest
 from ..labelling.store import digest
 from ..labelling.stored_model import config_of_folder
 from ..loading import load_config
-from ..loading.config_files import overridden, ready_models
+from ..loading.config_files import overridden
 from ..loading.model_folders import is_model_folder, model_folder_of, read_model_file
 from ..loading.refiners import attach_refiner
-from ..modeling import EvidenceModel
-from .check import Scores, check
+from .checked_teaching import teach_and_check
 from .class_list import choose_classes
 from .clicks import with_clicks
 from .examples import Example, most_useful, shuffled, split
 from .folder import check_output, drafting, write_model
-from .report import LearningReport, changes, gain, verdict, what_it_lacks
+from .report import LearningReport
 from .sources import Sources
 from .student import Student
-from .teaching import Course
 from .work import Progress, Work
 
 MAX_IMAGES = 1000
 # The evidence is read of this many times as many images as are used.
 _POOL_FACTOR = 10
-# With fewer images to learn from, the held-out ones are too many to do without.
-_FEW_IMAGES = 100
 
 
 def learn(
@@ -122,41 +118,45 @@ def learn(
         work.once(lambda: stack.enter_context(drafting(folder)))
         torch.manual_seed(seed)
         training, held_out = split(examples, {kind: set(photos) for kind, photos in seen.items()})
-        report, learned = _teach_and_check(student, training, held_out, work)
+        report, learned = teach_and_check(student, training, held_out, work)
         if len(examples) + len(unreadable) < len(given) and len(given) > max_images:
             report.notes.append(
                 f"{max_images:,} of the {len(given):,} images were used: see `max_images`."
             )
-        record = {
-            "run": run,
-            "report": report.to_dict(),
-            "learned_from": {
-                "model": earlier.name
-                if earlier
-                else setup.model
-                if setup.model in ready_models()
-                else os.path.basename(cfg.MODEL.WEIGHTS),
-                "weights": setup.weights,
-                "inputs": [Path(path).resolve().name for path in as_list(inputs)],
-                "evidence": [os.path.basename(source) for source in as_list(evidence)],
-                "labels": [path.name for path in files],
-                "seed": seed,
-                "images": [example.image.name for example in learned],
-                "held_out": [example.image.name for example in held_out],
-                "seen": {
-                    "all": sorted({*seen.get("all", ()), *(x.photo for x in learned)}),
-                    "labelled": sorted(
-                        {
-                            *seen.get("labelled", ()),
-                            *(x.photo for x in learned if x.labels or x.complete),
-                        }
-                    ),
-                },
-            },
+        named = {"inputs": inputs, "evidence": evidence, "labels": labels}
+        origin = {key: [Path(path).resolve().name for path in as_list(named[key])] for key in named}
+        source = {
+            "model": _name_of(cfg),
+            "weights": setup.weights,
+            **origin,
+            "seed": seed,
+            **_images_record(learned, held_out, seen),
         }
+        record = {"run": run, "report": report.to_dict(), "learned_from": source}
         final = student.model()
         work.once(lambda: write_model(folder, final, student.config(final), record))
     return report
+
+
+def _name_of(cfg: CfgNode) -> str:
+    """That of a model's folder, of its weights' file, or of its repository."""
+    weights = cfg.MODEL.WEIGHTS
+    return (model_folder_of(weights) or Path(weights)).name if os.path.exists(weights) else weights
+
+
+def _images_record(
+    learned: Sequence[Example], held_out: Sequence[Example], seen: Mapping[str, Sequence[str]]
+) -> dict[str, object]:
+    """See `split` for what the starting model has `seen`."""
+    kinds = {"all": learned, "labelled": [x for x in learned if x.labels or x.complete]}
+    return {
+        "images": [example.image.name for example in learned],
+        "held_out": [example.image.name for example in held_out],
+        "seen": {
+            kind: sorted({*seen.get(kind, ()), *(example.photo for example in examples)})
+            for kind, examples in kinds.items()
+        },
+    }
 
 
 def _starting_config(model: PathLike | CfgNode | None, label_folders: Sequence[Path]) -> CfgNode:
@@ -197,7 +197,10 @@ def _readable(examples: Sequence[Example], work: Work) -> tuple[list[Example], l
             return f"{error} It is left out."
 
     results = list(work.each("Opening the images", examples, read))
-    notes, by_photo = [result for result in results if isinstance(result, str)], {}
+    notes, by_photo = (
+        [result for result in results if isinstance(result, str)],
+        dict[str, Example](),
+    )
     for example in (result for result in results if not isinstance(result, str)):
         by_photo.setdefault(example.photo, example)
     if not by_photo:
@@ -214,54 +217,3 @@ def _require_examples(student: Student, examples: Sequence[Example]) -> None:
                 f"{suggestion(name, student.start.class_names)} Give `evidence` that names it, or "
                 "`labels` of it."
             )
-
-
-def _teach_and_check(
-    student: Student, training: list[Example], held_out: list[Example], work: Work
-) -> tuple[LearningReport, list[Example]]:
-    """The report, and the examples that the student has learned from in the end."""
-    classes, start = student.classes, student.start
-    known = {index for index, name in enumerate(classes.names) if name in start.class_names}
-    course, notes = Course(student, training, work), []
-    before = check(start.model, start.cfg, classes, held_out, work, "Checking the old model")
-
-    def check_student() -> Scores:
-        return check(*_with_refiner(student), classes, held_out, work, "Checking the new model")
-
-    course.teach(training)
-    after = check_student()
-    relearned = known.intersection(course.new)
-    worse_old, worse_relearned = (
-        gain(changes("", indices, before, after)) < 0
-        for indices in (student.old_indices, relearned)
-    )
-    if worse_old or worse_relearned:
-        notes.append("What was learned of some old classes made them worse, and was dropped.")
-        course.give_up(sorted(relearned) if worse_relearned else [], old=worse_old)
-        course.teach(training)
-        after = check_student()
-    old = changes("old classes", known, before, after)
-    new = changes("new classes", set(course.new) - known, before, after)
-    has_changed = course.has_changed
-    learned = training
-    if has_changed and held_out and len(training) < _FEW_IMAGES:
-        course.teach(learned := [*training, *held_out])
-        notes.append("As the images are few, it then learned from the held-out ones too.")
-    report = LearningReport(
-        verdict(old, new) if has_changed else "unchanged",
-        len(learned),
-        len(held_out),
-        [row for i, name in enumerate(classes.names) for row in changes(name, [i], before, after)],
-        [*old, *new],
-        what_it_lacks([*training, *held_out], classes, course.new, after),
-        notes,
-    )
-    return report, learned
-
-
-def _with_refiner(student: Student) -> tuple[EvidenceModel, CfgNode]:
-    model = student.model()
-    attach_refiner(model, cfg := student.config(model))
-    if model.refinement and (loaded := student.start.model.refinement):
-        model.refinement.share_refiner(loaded)
-    return model, cfg

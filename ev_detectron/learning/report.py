@@ -22,7 +22,7 @@ _MOST_ROWS = 30
 _VERDICTS = {
     "better": "The new model is better on the held-out images.",
     "unclear": "The new model is no worse on the held-out images, but not clearly better.",
-    "unchanged": "Nothing that was learned helped, so the new model is the old one.",
+    "unchanged": "Nothing that was learned helped, so the new model has the old one's scores.",
     "unchecked": "Nothing could be held out to check it, so the new model may be better or worse.",
 }
 
@@ -69,7 +69,8 @@ class LearningReport:
     def from_dict(cls, stored: dict[str, Any]) -> "LearningReport":
         """Read what `to_dict` returned."""
         changes = {key: [Change(**row) for row in stored[key]] for key in ("by_class", "means")}
-        return cls(**stored | changes)
+        fields: dict[str, Any] = stored | changes
+        return cls(**fields)
 
     def to_dict(self) -> dict[str, Any]:
         """As plain JSON values."""

@@ -78,7 +78,7 @@ class Student:
 
     def keep_head_classes(self, names: Sequence[str]) -> None:
         """Take all other classes out of the heads. A label map's channels stay in place."""
-        heads = []
+        heads: list[tuple[list[str], PatchHead | None]] = []
         for of_head, head in self.heads:
             columns = [column for column, name in enumerate(of_head) if name in names]
             if head is None:
@@ -165,6 +165,9 @@ class Student:
                 "EVIDENCE.LEARNED.OLD_CLASSES": self.old.classes.names if self.old else [],
                 "EVIDENCE.HEADS": self.cfg.EVIDENCE.HEADS if self.old else [],
                 "EVIDENCE.PRECISION": "float32",
+                "EVIDENCE.REFINER.BOX_WEIGHTS": [
+                    pair for pair in self.cfg.EVIDENCE.REFINER.BOX_WEIGHTS if pair[0] in names
+                ],
                 "MODEL.PATCHES.COUNT": self.reader.count,
                 "MODEL.PATCHES.HEADS": [of_head for of_head, _ in self.heads],
             },

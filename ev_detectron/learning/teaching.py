@@ -60,11 +60,8 @@ class Course:
 
     def _forget(self) -> None:
         """Take the student back to where it started."""
-        student = self._student
-        student.cfg, student.correctors, student.heads = (
-            self._before[0],
-            *map(list, self._before[1:]),
-        )
+        student, (cfg, correctors, heads) = self._student, self._before
+        student.cfg, student.correctors, student.heads = cfg, [*correctors], [*heads]
 
     def teach(self, examples: Sequence[Example]) -> None:
         """From these examples. A head goes on from where the last call left it."""

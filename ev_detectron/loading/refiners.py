@@ -1,6 +1,7 @@
 """Giving a detector the refiner and the calibration that a config asks for."""
 
 import logging
+from collections.abc import Sequence
 from functools import partial
 
 from detectron2.config import CfgNode
@@ -31,9 +32,8 @@ def attach_refiner(model: EvidenceModel, cfg: CfgNode) -> None:
     weights, names = options.BOX_WEIGHTS, model.classes.names
     demands = {
         "MIN_SCORE must be from 0 to 1": 0 <= options.MIN_SCORE <= 1,
-        "BOX_WEIGHTS must hold pairs of a class and a number from 0 to 1": all(
-            isinstance(pair, list | tuple) and len(pair) == 2 and 0 <= pair[1] <= 1
-            for pair in weights
+        "BOX_WEIGHTS must hold pairs of one of the classes and a number from 0 to 1": all(
+            _is_box_weight(pair, names) for pair in weights
         ),
     }
     require("EVIDENCE.REFINER.", demands)
@@ -43,8 +43,15 @@ def attach_refiner(model: EvidenceModel, cfg: CfgNode) -> None:
         _calibration(model, name, options),
         min_score=options.MIN_SCORE,
         input_format=cfg.INPUT.FORMAT,
-        box_weights={names.index(known): weight for known, weight in weights if known in names},
+        box_weights={names.index(known): weight for known, weight in weights},
     )
+
+
+def _is_box_weight(pair: object, names: Sequence[str]) -> bool:
+    match pair:
+        case [str(name), int(weight) | float(weight)]:
+            return name in names and 0 <= weight <= 1
+    return False
 
 
 def _calibration(model: EvidenceModel, name: str, options: CfgNode) -> ScoreCalibration | None:

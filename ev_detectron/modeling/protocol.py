@@ -102,7 +102,7 @@ def configured_classes(cfg: CfgNode) -> ClassNames:
     options = cfg.EVIDENCE
     names, ids = options.CLASS_NAMES, options.CATEGORY_IDS
     if ids and not len(names) == len(ids) == len(set(ids)):
-        raise InputError("EVIDENCE.CATEGORY_IDS needs another id for each of EVIDENCE.CLASS_NAMES.")
+        raise InputError("EVIDENCE.CATEGORY_IDS needs a different id for each of CLASS_NAMES.")
     return ClassNames(names, ids, options.BACKGROUND_CLASSES, options.ALIASES)
 
 

@@ -92,7 +92,9 @@ def test_a_new_class_that_nothing_shows_is_refused(stones, start, tmp_path):
 
 def test_old_classes_keep_their_spelling_and_ids_and_a_kind_is_a_new_class():
     old = ClassNames(["person", "bicycle", "bird"], [1, 2, 16], aliases={"person": ["rider"]})
-    chosen = choose_classes(old, ["Bicycles", "penguin", " bird", "Penguin"], ["RBC"], of_pixels=False)
+    chosen = choose_classes(
+        old, ["Bicycles", "penguin", " bird", "Penguin"], ["RBC"], of_pixels=False
+    )
     assert chosen.names == ["bicycle", "penguin", "bird", "RBC"]
     assert chosen.category_ids == [2, 17, 16, 18] and not chosen.aliases
     assert choose_classes(old, ["RBC", "WBC"], [], of_pixels=False).category_ids == [1, 2]

@@ -68,7 +68,8 @@ def boxes_on(scores: Tensor) -> list[list[float]]:
     stats = cv2.connectedComponentsWithStats((fine > OBJECT_LEVEL).view(np.uint8))[2][1:]
     areas = stats[:, cv2.CC_STAT_AREA]
     kept = stats[areas >= max(_LEAST_PART * areas.max(initial=0), _ENLARGEMENT**2), :4]
-    return (kept.reshape(-1, 2, 2).cumsum(axis=1) / fine.shape[::-1]).reshape(-1, 4).tolist()
+    corners = np.hstack([kept[:, :2], kept[:, :2] + kept[:, 2:]])
+    return (corners / (2 * fine.shape[::-1])).tolist()
 
 
 def _best(rows: Tensor, scores: Tensor, fraction: float) -> Tensor:

@@ -27,7 +27,7 @@ def train_head(
     initialize(head, lessons)
     wide = [head.project.weight, head.close_up.embed.weight]
     rest = [weight for weight in head.parameters() if all(weight is not other for other in wide)]
-    groups = [{"params": wide}, {"params": rest}]
+    groups: list[dict] = [{"params": wide}, {"params": rest}]
     optimizer = torch.optim.AdamW(groups, weight_decay=_WEIGHT_DECAY, fused=True)
     rates = [_WIDE_RATE_FACTOR * _RATE, _RATE]
     schedule = torch.optim.lr_scheduler.OneCycleLR(

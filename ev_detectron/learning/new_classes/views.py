@@ -66,7 +66,7 @@ def patch_count(examples: Sequence[Example], indices: Sequence[int]) -> int:
 
 def crops_of(example: Example, labelled_images: int) -> list[Crop]:
     """Those of one labelled image. They depend on its photo alone, so that a later run has them."""
-    rng, crops = random.Random(example.photo), []
+    rng, crops = random.Random(example.photo), list[Crop]()
     for _ in range(min(_CROPS // labelled_images, _MOST_CROPS_EACH)):
         width, height = rng.uniform(0.55, 1), rng.uniform(0.55, 1)
         left, top = rng.uniform(0, 1 - width), rng.uniform(0, 1 - height)

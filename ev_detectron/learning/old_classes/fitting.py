@@ -4,13 +4,16 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from ...modeling.patches.corrector import Corrector, corrected_objects
+from ...modeling.patches.corrector import SURENESS, Corrector, corrected_objects, likeness_of
 from ...modeling.protocol import RULED_OUT
 from ..work import Progress
 from .rows import Rows
 
 _MOST_LANDMARKS, _MOST_ROWS, _ITERATIONS = 1024, 24_000, 50
+# The bounds on `Corrector.reach`, and the rows from which a class is not protected at all.
+_REACH, _ENOUGH_SAID = (0.65, 0.9), 8
 # One image in so many decides among the settings.
 _FOLDS = 4
 # Whether a region is an object depends on its box more than on what it shows.
@@ -46,7 +49,7 @@ def fit_corrector(rows: Rows, progress: Progress, *, is_needed: bool = False) ->
         for number, boldness in enumerate(_SETTINGS):
             progress("Fitting the scores", number, len(_SETTINGS) + 1)
             corrector = _fitted(fitted, boldness)
-            gates, likeness = corrector.kernel(checked.features)
+            gates, likeness = corrector.kernel(checked.features, checked.logits)
             loss = _loss(checked, corrector.distrust * gates, likeness @ corrector.weights)
             if loss < least or (is_needed and not best):
                 least, best = loss, boldness
@@ -56,13 +59,15 @@ def fit_corrector(rows: Rows, progress: Progress, *, is_needed: bool = False) ->
 
 
 def _fitted(rows: Rows, boldness: _Boldness) -> Corrector:
-    landmarks = _landmarks(rows)
+    chosen = _landmarks(rows)
+    landmarks = chosen.features
     corrector = Corrector(len(landmarks), rows.targets.shape[1]).to(landmarks.device)
     corrector.landmarks, corrector.distrust = landmarks, landmarks.new_tensor(boldness.distrust)
+    corrector.reach, corrector.protected = _reach(chosen), _protection(rows.take(rows.is_landmark))
     # In these coordinates the kernel's norm is the plain one, and L-BFGS converges quickly.
-    values, vectors = torch.linalg.eigh(corrector.kernel(landmarks)[1])
+    values, vectors = torch.linalg.eigh(likeness_of(landmarks @ landmarks.T))
     whitening = vectors * (values.clamp(min=0) + 1e-3).rsqrt()
-    gates, likeness = corrector.kernel(rows.features)
+    gates, likeness = corrector.kernel(rows.features, rows.logits)
     inputs, weights = likeness @ whitening, torch.zeros_like(corrector.weights, requires_grad=True)
     decays = torch.full_like(weights[0], boldness.decay)
     if _are_regions(rows):
@@ -82,12 +87,31 @@ def _fitted(rows: Rows, boldness: _Boldness) -> Corrector:
     return corrector
 
 
-def _landmarks(rows: Rows) -> Tensor:
-    """The features of each class in turn, so that a common one does not crowd out the others."""
+def _landmarks(rows: Rows) -> Rows:
+    """Those of each class in turn, so that a common one does not crowd out the others."""
     rows = rows.take(rows.is_landmark)
-    classes = torch.nn.functional.one_hot(rows.targets.argmax(dim=1))
+    classes = F.one_hot(rows.targets.argmax(dim=1))
     turns = (classes.cumsum(dim=0) * classes).sum(dim=1)
-    return rows.features[turns.argsort(stable=True)[:_MOST_LANDMARKS]]
+    return rows.take(turns.argsort(stable=True)[:_MOST_LANDMARKS])
+
+
+def _reach(landmarks: Rows) -> Tensor:
+    """A class reaches as far as nine in ten of its landmarks are from one of another image."""
+    classes, images = landmarks.targets.argmax(dim=1), landmarks.images
+    are_peers = (classes[:, None] == classes) & (images[:, None] != images)
+    nearest = (landmarks.features @ landmarks.features.T * are_peers).amax(dim=1)
+    reach = torch.empty_like(nearest)
+    for column in classes.unique():
+        reach[classes == column] = nearest[classes == column].quantile(0.1)
+    return reach.clamp(*_REACH)
+
+
+def _protection(landmarks: Rows) -> Tensor:
+    """A class loses it as the evidence confirms the class, or refutes the model's sure beliefs."""
+    sure = landmarks.logits.softmax(dim=1) ** SURENESS
+    sure = F.pad(sure, (0, landmarks.targets.shape[1] - sure.shape[1]))
+    said = (landmarks.targets + sure * (1 - landmarks.targets))[landmarks.weights > 0.5]
+    return (1 - said.sum(dim=0) / _ENOUGH_SAID).clamp(min=0)
 
 
 def _are_regions(rows: Rows) -> bool:

@@ -71,9 +71,7 @@ def pixel_rows(
         # An accepted map leaves out its background.
         for index in sorted(student.classes.background & example.complete)[:1]:
             targets[places[index]] += (1 - targets.sum(dim=0)).clamp(min=0)
-        total = targets.sum(dim=0).flatten()
-        flat = (values.flatten(1).T for values in (logits, targets, ignored))
-        parts.append(_sampled(unit_patches(patches).half(), *flat, total, number))
+        parts.append(_sampled(patches, logits, targets, ignored, number))
     return Rows.cat(parts)
 
 
@@ -85,8 +83,11 @@ def _paint(targets: Tensor, channel: int, covered: Tensor) -> None:
 
 
 def _sampled(
-    features: Tensor, logits: Tensor, targets: Tensor, ignored: Tensor, total: Tensor, number: int
+    patches: Tensor, logits: Tensor, targets: Tensor, ignored: Tensor, number: int
 ) -> Rows:
+    """From (C, h, w) maps: some patches of each class, and those whose targets differ most."""
+    logits, targets, ignored = (values.flatten(1).T for values in (logits, targets, ignored))
+    features, total = unit_patches(patches).half(), targets.sum(dim=1)
     targets, usable = targets / total.clamp(min=1e-6)[:, None], total > 1e-3
     changes = (targets - logits.softmax(dim=1)).abs().sum(dim=1) / 2 * usable
     best = targets.argmax(dim=1)

@@ -56,12 +56,13 @@ class PatchDetector(TrainableModel):
         """
         super().__init__()
         self.reader = PatchReader(patches)
-        self.heads: Any = nn.ModuleList(map(PatchHead, head_classes))
+        heads = list(map(PatchHead, head_classes))
+        self.heads: Any = nn.ModuleList(heads)
         self.detections_per_image, self.input_format = detections_per_image, input_format
         self.set_pixel_statistics(PIXEL_MEAN, PIXEL_STD)
         self.init_evidence(sum(head_classes), class_names=class_names)
         self.belief_sets = [head_beliefs(range(self.num_classes))]
-        self.classifiers = [head.cls_score for head in self.heads]
+        self.classifiers = [head.cls_score for head in heads]
         self.configure_training(training_cfg)
 
     @classmethod
@@ -100,7 +101,7 @@ class PatchDetector(TrainableModel):
         require("PatchDetector ", {"trains only with one head": len(self.heads) == 1})
         if self.heads[0].prototypes.any():
             return
-        chosen = {}
+        chosen: dict[str, dict[str, Any]] = {}
         for index in range(self.num_classes):
             showing = [
                 record

@@ -13,8 +13,10 @@ from ..protocol import BeliefSet
 from .reader import TOP_CHANNELS, box_features, unit_patches
 
 _SHARPNESS = 2.0
-# The correction fades in between these cosines with the nearest landmark.
-_FAR, _NEAR = 0.45, 0.65
+# The correction fades out over this much cosine beyond a landmark's reach.
+_FADE = 0.2
+# A class's chance to this power says how sure the old model is of it.
+SURENESS = 10
 _MOST_REGIONS = 1000
 _LEAST_LOG_CHANCE = -25.0
 # Where a corrector does not speak for a new class of a label map, it lags the best by this much.
@@ -26,42 +28,64 @@ class Corrector(nn.Module):
 
     Attributes:
         landmarks: (M, TOP_CHANNELS) unit vectors, of objects or patches of the collection.
+        reach: (M,), the cosine with a landmark down to which it counts in full.
+        protected: for each class, from 1 if the collection says nothing of it, down to 0. Where the
+            old model is sure of such a class, the reach is shorter. So zebras leave horses alone.
         weights: (M, logits). For objects, the last logit says whether a region is one at all.
         distrust: the fraction by which the model's class logits shrink.
     """
 
     landmarks: Tensor
+    reach: Tensor
+    protected: Tensor
     weights: Tensor
     distrust: Tensor
 
     def __init__(self, landmarks: int, logits: int) -> None:
         super().__init__()
         self.register_buffer("landmarks", torch.zeros(landmarks, TOP_CHANNELS))
+        self.register_buffer("reach", torch.ones(landmarks))
+        self.register_buffer("protected", torch.zeros(logits))
         self.register_buffer("weights", torch.zeros(landmarks, logits))
         self.register_buffer("distrust", torch.zeros(()))
 
-    def kernel(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """For (N, TOP_CHANNELS) features: (N, 1) gates from 0 to 1, and (N, M) gated likenesses."""
-        cosines = features @ self.landmarks.T
-        gates = ((cosines.amax(dim=1, keepdim=True) - _FAR) / (_NEAR - _FAR)).clamp(0, 1)
-        return gates, gates * (_SHARPNESS * (cosines - 1)).exp()
+    def kernel(self, features: Tensor, class_logits: Tensor) -> tuple[Tensor, Tensor]:
+        """(N, 1) gates from 0 to 1, and (N, M) gated likenesses.
+
+        Args:
+            features, class_logits: (N, TOP_CHANNELS), and the old model's (N, classes).
+        """
+        cosines, sure = (
+            features @ self.landmarks.T,
+            class_logits.detach().softmax(dim=1) ** SURENESS,
+        )
+        caution = (sure * self.protected[: sure.shape[1]]).amax(dim=1, keepdim=True)
+        gates = (1 + (cosines - self.reach).amax(dim=1, keepdim=True) / _FADE - caution).clamp(0, 1)
+        return gates, gates * likeness_of(cosines)
 
     def correct_regions(
         self, beliefs: BeliefSet, logits: Tensor, boxes: Tensor, patches: Tensor
     ) -> Tensor:
         """A belief set's (regions, logits) logits, given its boxes and the (C, h, w) patches."""
         rows, odds, corners = likely_objects(beliefs, logits, boxes, _MOST_REGIONS)
-        gates, likeness = self.kernel(box_features(patches, corners))
+        gates, likeness = self.kernel(box_features(patches, corners), odds)
         log_chances = corrected_objects(odds, self.distrust * gates, likeness @ self.weights)
         change = (log_chances[:, :-1] - log_chances[:, -1:] - odds) * (gates > 0)
         return logits.index_add(0, rows, F.pad(change, (0, logits.shape[1] - odds.shape[1])))
 
     def correct_pixels(self, logits: Tensor, patches: Tensor) -> Tensor:
         """(classes, H, W) logits of the whole image, with a channel for each class that it adds."""
-        gates, likeness = self.kernel(unit_patches(patches))
+        logits = with_new_classes(logits, self.weights.shape[1])
+        by_patch = F.interpolate(logits[None], patches.shape[1:], mode="area")[0].flatten(1).T
+        gates, likeness = self.kernel(unit_patches(patches), by_patch)
         terms = torch.cat([self.distrust * gates, likeness @ self.weights], dim=1)
         terms = resized(terms.T.unflatten(1, patches.shape[1:])[None], logits.shape[1:])[0]
-        return (1 - terms[:1]) * with_new_classes(logits, self.weights.shape[1]) + terms[1:]
+        return (1 - terms[:1]) * logits + terms[1:]
+
+
+def likeness_of(cosines: Tensor) -> Tensor:
+    """The kernel's value."""
+    return (_SHARPNESS * (cosines - 1)).exp()
 
 
 def likely_objects(

@@ -60,8 +60,8 @@ def head_losses(head: PatchHead, view: PatchView, targets: Targets) -> dict[str,
     proposed = likely_regions(logits, boxes, 4 * _OWN_REGIONS)[1]
     proposed = proposed[torch.randperm(len(proposed))[:_OWN_REGIONS]]
     regions = torch.cat([proposed, _moved_labels(targets)])
-    close_ups = head.close_up(view.pixels, patches, regions)
-    return _patch_losses(logits, boxes, targets) | _close_up_losses(*close_ups, regions, targets)
+    scores, moved = head.close_up(view.pixels, patches, regions)
+    return _patch_losses(logits, boxes, targets) | _close_up_losses(scores, moved, regions, targets)
 
 
 def _assign_patches(boxes: Tensor, size: Sequence[int]) -> tuple[Tensor, Tensor]:

@@ -36,6 +36,12 @@ def test_a_corrector_changes_only_the_regions_near_a_landmark(sigmoid):
     corrector.weights[0, 2] = 20
     corrected = corrector.correct_regions(beliefs, logits, boxes, patches)
     assert torch.equal(corrected[1], logits[1]) and corrected[0, :3].argmax() == 2
+    corrector.protected[0], logits[0, 0] = 1, 30
+    assert torch.allclose(
+        corrector.correct_regions(beliefs, logits, boxes, patches)[0], logits[0], atol=0.01
+    )
+    logits[0, 0] = corrector.protected[0] = 0
+    corrected = corrector.correct_regions(beliefs, logits, boxes, patches)
     # Whether the region is an object at all has a weight of its own.
     before, after = (beliefs.against_background(x)[0].logsumexp(dim=0) for x in (logits, corrected))
     assert torch.allclose(before, after, atol=1e-4)
