@@ -96,7 +96,7 @@ def learn(
     given = sources.examples(chosen, as_list(evidence), columns or {}, exhaustive=exhaustive)
     for note in sources.notes:
         on_note(note)
-    examples, unreadable = _readable(_most_useful(given, chosen, max_images), work)
+    examples, unreadable = _readable(_most_useful(given, chosen, max_images, work), work)
     for note in unreadable:
         on_note(note)
     examples = with_clicks(examples, chosen, start, work)
@@ -180,9 +180,12 @@ def _starting_predictor(cfg: CfgNode, masks: str | None) -> EvidencePredictor:
     return start
 
 
-def _most_useful(given: Sequence[Example], classes: ClassNames, most: int) -> list[Example]:
+def _most_useful(
+    given: Sequence[Example], classes: ClassNames, most: int, work: Work
+) -> list[Example]:
     pool = shuffled(given)[: _POOL_FACTOR * most]
-    pool = [replace(example, claims=read_claims(example.evidence, classes)) for example in pool]
+    claims = work.each("Reading the evidence", pool, lambda x: read_claims(x.evidence, classes))
+    pool = [replace(example, claims=read) for example, read in zip(pool, claims, strict=True)]
     return most_useful(pool, range(len(classes)), most)
 
 
@@ -197,10 +200,8 @@ def _readable(examples: Sequence[Example], work: Work) -> tuple[list[Example], l
             return f"{error} It is left out."
 
     results = list(work.each("Opening the images", examples, read))
-    notes, by_photo = (
-        [result for result in results if isinstance(result, str)],
-        dict[str, Example](),
-    )
+    notes = [result for result in results if isinstance(result, str)]
+    by_photo: dict[str, Example] = {}
     for example in (result for result in results if not isinstance(result, str)):
         by_photo.setdefault(example.photo, example)
     if not by_photo:

@@ -163,14 +163,11 @@ class Sources:
         examples = []
         for entry, job in zip(given, jobs, strict=True):
             with naming(entry.image):
-                known = job.evidence or _within(
-                    words(entry.evidence, ["Its evidence"])[0], entry, classes
-                )
+                recorded, _ = words(entry.evidence, ["Its record"])
+                known = job.evidence or _within(recorded, entry, classes)
                 if entry.correction:
-                    known = _within(
-                        entry.correction.applied_to(known, classes, ())[0], entry, classes
-                    )
-                    known = words(known, ["Its correction"])[0]
+                    corrected, _ = entry.correction.applied_to(known, classes, ())
+                    known, _ = words(_within(corrected, entry, classes), ["Its correction"])
             examples.append(_example(entry, known, classes))
         return examples
 
@@ -187,7 +184,7 @@ def class_named(name: str, classes: ClassNames) -> int | None:
 
 
 def _within(evidence: Evidence, entry: _Given, classes: ClassNames) -> Evidence:
-    """ "Nothing else" was said of the classes that there were then."""
+    """An exhaustive list of tags speaks only of the classes that there were then."""
     if not evidence.tags_exhaustive or not entry.looked_for:
         return evidence
     absent = [classes.names[index] for index in sorted(classes.resolve(evidence).absent)]

@@ -41,10 +41,10 @@ class Experiment:
 
         report("wrong tags", start, self.scores(self.learn("art-wrong", wrongly_tagged), test))
 
-    def art_models(self, name: str = "art", start: str = "detr-coco") -> list[str]:
+    def art_models(self, name: str = "art", *options: object) -> list[str]:
         """Those that learn from the paintings' oracle tags."""
         tags = sets.write_tags(train := sets.split("art_train"), self.folder / "art.csv")
-        return self.learn(name, [photos(train), "--evidence", tags, "--model", start])
+        return self.learn(name, [photos(train), "--evidence", tags, *options])
 
     def forgetting(self) -> None:
         """What the models of the paintings lose on photos."""
@@ -53,7 +53,10 @@ class Experiment:
 
     def mask_rcnn(self) -> None:
         """The paintings, from a Mask R-CNN."""
-        models = ["mrcnn-coco"], self.art_models("art-mrcnn", "mrcnn-coco")
+        models = (
+            ["mrcnn-coco"],
+            self.art_models("art-mrcnn", "--model", "mrcnn-coco", "--max-images", 150),
+        )
         test = f"art_{self.part}"
         report(
             "art, Mask R-CNN", *(self.scores(of_kind, test, masks="model") for of_kind in models)
@@ -94,7 +97,7 @@ class Experiment:
             for part in ("train", self.part)
         )
         tags = sets.write_tags(train, self.folder / "dark_voc.csv")
-        options = ["--model", "deeplab-voc", "--exhaustive", "--max-images", 400]
+        options = ["--model", "deeplab-voc", "--exhaustive", "--max-images", 200]
         models = ["deeplab-voc"], self.learn("voc", [photos(train), "--evidence", tags, *options])
         name = f"dark_voc_{self.part}"
         report("dark VOC", *(self.scores(of_kind, name, test, "sem_seg") for of_kind in models))

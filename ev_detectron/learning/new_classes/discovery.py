@@ -51,9 +51,13 @@ def fit_class_map(index: int, examples: Sequence[Example], patches: Sequence[Ten
         rest = torch.cat([rest, elsewhere[:: max(1, len(elsewhere) // len(rest))]])
     rows, labelled = torch.cat(images), torch.cat([_in_labels(index, *pair) for pair in showing])
     if labelled.any():
+        outside = [_outside_labels(index, *pair) for pair in showing]
+        rest = torch.cat([rest, rows[torch.cat(outside)]])
         found = _discriminant(rows[labelled], rest)
     else:
-        found = _discriminant(_common(images, _discriminant(rows, rest)), rest)
+        common, rare = _common_and_rare(images, _discriminant(rows, rest))
+        rest = torch.cat([rest, rare])
+        found = _discriminant(common, rest)
         best = [_best(image, found.of_rows(image), _SEED_FRACTION) for image in images]
         found = _discriminant(torch.cat(best), rest)
     for _ in range(_ROUNDS):
@@ -76,16 +80,17 @@ def _best(rows: Tensor, scores: Tensor, fraction: float) -> Tensor:
     return rows[scores.topk(int(fraction * len(rows)) + 1).indices]
 
 
-def _common(images: Sequence[Tensor], standing_out: ClassMap) -> Tensor:
-    """Of the patches that stand out, those that have their like in most of the images.
+def _common_and_rare(images: Sequence[Tensor], standing_out: ClassMap) -> tuple[Tensor, Tensor]:
+    """Of the patches that stand out, those with their like in most of the images, and without.
 
     What often comes with a class stands out too, as people do in photos of helmets.
     """
     candidates = [_best(rows, standing_out.of_rows(rows), 2 * _SEED_FRACTION) for rows in images]
     rows = torch.cat(candidates)
     nearest = torch.stack([(rows @ of_image.T).amax(dim=1) for of_image in candidates])
-    merit = nearest.quantile(0.25, dim=0) * standing_out.of_rows(rows).clamp(min=0).sqrt()
-    return _best(rows, merit, 0.25)
+    commonness = nearest.quantile(0.25, dim=0)
+    merit = commonness * standing_out.of_rows(rows).clamp(min=0).sqrt()
+    return _best(rows, merit, 0.25), rows[commonness < 0.4 * commonness.quantile(0.75)]
 
 
 def _border(patches: Tensor) -> Tensor:
@@ -94,12 +99,21 @@ def _border(patches: Tensor) -> Tensor:
     return ~inside.flatten()
 
 
+def _label_boxes(index: int, example: Example) -> Tensor:
+    return torch.tensor([x.box for x in example.labels if x.class_index == index]).view(-1, 4)
+
+
 def _in_labels(index: int, example: Example, patches: Tensor) -> Tensor:
     """(h * w,): the patches in the middle of the class's labels."""
-    boxes = torch.tensor([x.box for x in example.labels if x.class_index == index]).view(-1, 4)
-    middles = boxes.lerp(boxes.roll(2, dims=1), 0.2)
-    covered = box_coverage(middles, patches.shape[1:]).flatten(1)
+    boxes = _label_boxes(index, example)
+    covered = box_coverage(boxes.lerp(boxes.roll(2, dims=1), 0.2), patches.shape[1:]).flatten(1)
     return (covered >= 0.9 * covered.amax(dim=1, keepdim=True)).any(dim=0)
+
+
+def _outside_labels(index: int, example: Example, patches: Tensor) -> Tensor:
+    """(h * w,): the patches that its labels show to be of no such object."""
+    covered = box_coverage(_label_boxes(index, example), patches.shape[1:]).flatten(1)
+    return (covered == 0).all(dim=0) & (index in example.complete)
 
 
 def _discriminant(positives: Tensor, negatives: Tensor) -> ClassMap:
