@@ -16,24 +16,26 @@ from .work import Work
 _SAMPLE = 32
 # A setting is not tried if it changes a smaller fraction of the photos.
 _LEAST_CHANGED = 0.25
-# By key: the value to try, and by how many standard errors it must do better. Enlarging less also
-# takes less time, so it stands unless it is clearly worse.
-_TRIALS = {"EVIDENCE.PHOTOS.MAX_ENLARGEMENT": (1.5, -2.0), "EVIDENCE.PHOTOS.RESTORE": (True, 0.5)}
+_TRIALS = {"EVIDENCE.PHOTOS.MAX_ENLARGEMENT": 1.5, "EVIDENCE.PHOTOS.RESTORE": True}
+# Both mostly help, by less than so few images can show. So one stands unless it does worse by this
+# many standard errors. The held-out images have the last word.
+_CLEARLY_WORSE = 2.0
 
 
 def choose_preparation(student: Student, examples: Sequence[Example], work: Work) -> dict[str, Any]:
-    """The settings that pay."""
+    """The settings to use."""
     known = [example for example in examples if example.shown & student.old_indices]
     # Unlike `examples`, this order does not start with the labelled ones.
     sample = sorted(known or examples, key=lambda example: example.photo)[:_SAMPLE]
     chosen: dict[str, Any] = {}
-    for key, (value, margin) in _TRIALS.items() if len(sample) > 1 else ():
+    for key, value in _TRIALS.items() if len(sample) > 1 else ():
         trials = chosen, {**chosen, key: value}
         mappers = [TestMapper(overridden(student.cfg, settings)) for settings in trials]
         if np.mean([_differ(example, mappers) for example in sample]) < _LEAST_CHANGED:
             continue
         before, after = (_supports(student, sample, mapper, work) for mapper in mappers)
-        if (after - before).mean() > margin * (after - before).std(ddof=1) / len(sample) ** 0.5:
+        losses = before - after
+        if losses.mean() <= _CLEARLY_WORSE * losses.std(ddof=1) / len(sample) ** 0.5:
             chosen[key] = value
     return chosen
 

@@ -84,7 +84,7 @@ class Experiment:
         train = Split([record for part in parts for record in part.records], parts[0].names)
         train = sets.darkened(train, self.folder / "photos/dark_train")
         captions = sets.write_captions(train, self.folder / "dark.csv")
-        models = self.learn("dark", [photos(train), "--evidence", captions])
+        models = self.learn("dark", [photos(train), "--evidence", captions, "--max-images", 300])
         # Without captions it gets the very photos that were chosen by them.
         paths = [photos(train) / name for name in sets.photos_seen_by(Path(models[0]))]
         plain = self.learn("dark-plain", [sets.linked(paths, self.folder / "photos/dark_chosen")])

@@ -17,7 +17,7 @@ from ..work import Work
 from .discovery import BACKGROUND_LEVEL, ClassMap, boxes_on, fit_class_map
 from .outlines import mask_boxes
 from .training import Lesson
-from .views import Crop, crops_of, read_views
+from .views import Crop, crops_of, read_views, small_area
 
 # The whole images' patches take at most about 700 MB.
 _MOST_PATCHES = 300_000
@@ -62,7 +62,8 @@ class Lessons:
         self._examples = examples = useful_for(indices, examples, student.reader.count)
         self._maps, self._views = class_maps(student, examples, indices, work)
         labelled = [x for x in examples if any(label.class_index in indices for label in x.labels)]
-        self._crops = [(x, crop) for x in labelled for crop in crops_of(x, len(labelled))]
+        small = small_area(examples, indices) * student.reader.count
+        self._crops = [(x, crop) for x in labelled for crop in crops_of(x, len(labelled), small)]
         self._crop_views = read_views(
             student, self._crops, work, "Reading crops of the labelled ones"
         )

@@ -18,9 +18,12 @@ from ..student import Student
 from ..work import Work
 
 # A small object should span so many patches, as far as the limits on their number allow.
-_PATCHES_ACROSS, _FEWEST_PATCHES, _MOST_PATCHES = 3.3, 400, 1000
+_PATCHES_ACROSS, _FEWEST_PATCHES, _MOST_PATCHES = 4.5, 400, 1000
 # The labelled images get this many crops in all, and each at most so many.
 _CROPS, _MOST_CROPS_EACH = 100, 10
+# A few images lack the smallest objects that there will be. So crops shrink theirs, down to this
+# many patches across, and in any case to half of their area.
+_FEWEST_ACROSS = 1.5
 # An object that a crop leaves less of than this is no object.
 _LEAST_VISIBLE = 0.25
 
@@ -52,26 +55,36 @@ def mirrored(boxes: Tensor) -> Tensor:
     return torch.stack([1 - right, top, 1 - left, bottom], dim=1)
 
 
-def patch_count(examples: Sequence[Example], indices: Sequence[int]) -> int:
-    """How many patches an image needs, for the labelled objects of the smallest class."""
+def small_area(examples: Sequence[Example], indices: Sequence[int]) -> float:
+    """The fraction of its image that a small labelled object of the smallest class covers."""
     labels = [label for example in examples for label in example.labels if not label.is_crowd]
     sizes = [
         np.percentile([math.prod(np.subtract(box[2:], box[:2])) for box in boxes], 25)
         for index in indices
         if (boxes := [label.box for label in labels if label.class_index == index])
     ]
-    wanted = _PATCHES_ACROSS**2 / max(min(sizes, default=1.0), 1e-6)
+    return max(min(sizes, default=1.0), 1e-6)
+
+
+def patch_count(examples: Sequence[Example], indices: Sequence[int]) -> int:
+    """How many patches an image needs for the objects of these classes."""
+    wanted = _PATCHES_ACROSS**2 / small_area(examples, indices)
     return int(np.clip(round(wanted, -2), _FEWEST_PATCHES, _MOST_PATCHES))
 
 
-def crops_of(example: Example, labelled_images: int) -> list[Crop]:
-    """Those of one labelled image. They depend on its photo alone, so that a later run has them."""
+def crops_of(example: Example, labelled_images: int, small_patches: float) -> list[Crop]:
+    """Those of one labelled image. They follow from its photo, so that a later run has them.
+
+    Args:
+        small_patches: how many patches a small object covers in the whole image.
+    """
+    least = float(np.clip(round(math.log2(_FEWEST_ACROSS**2 / small_patches)), -3, -1))
     rng, crops = random.Random(example.photo), list[Crop]()
     for _ in range(min(_CROPS // labelled_images, _MOST_CROPS_EACH)):
         width, height = rng.uniform(0.55, 1), rng.uniform(0.55, 1)
         left, top = rng.uniform(0, 1 - width), rng.uniform(0, 1 - height)
         window = left, top, left + width, top + height
-        crops.append(Crop(window, len(crops) % 2 == 0, 2 ** rng.uniform(-1, 0.8)))
+        crops.append(Crop(window, len(crops) % 2 == 0, 2 ** rng.uniform(least, 0.8)))
     return crops
 
 
