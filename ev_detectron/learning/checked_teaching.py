@@ -13,6 +13,7 @@ from .work import Work
 
 # With fewer images to learn from, the held-out ones are too many to do without.
 _FEW_IMAGES = 100
+_DROPPED = "What was learned of some old classes made them worse, and was dropped."
 
 
 def teach_and_check(
@@ -29,13 +30,23 @@ def teach_and_check(
 
     course.teach(training)
     after = check_student()
-    relearned = known.intersection(course.new)
-    worse_old, worse_relearned = (
-        gain(changes("", indices, before, after)) < 0
-        for indices in (student.old_indices, relearned)
-    )
+    old_indices, relearned = student.old_indices, known.intersection(course.new)
+
+    def is_worse(indices: set[int], than: Scores) -> bool:
+        return gain(changes("", indices, than, after)) < 0
+
+    worse_old, worse_relearned = is_worse(old_indices, before), is_worse(relearned, before)
+    if worse_old and course.prepares_photos and not (course.new and student.task == "sem_seg"):
+        # The corrector answers for any loss, and the photos' settings only for a clear one.
+        correctors, student.correctors = student.correctors, [*course.earlier_correctors]
+        if is_worse(old_indices, uncorrected := check_student()):
+            notes.append(_DROPPED)
+            after, course.corrects = uncorrected, False
+        else:
+            student.correctors = correctors
+        worse_old = any(row.high < 0 for row in changes("", old_indices, before, after))
     if worse_old or worse_relearned:
-        notes.append("What was learned of some old classes made them worse, and was dropped.")
+        notes = [_DROPPED]
         course.give_up(sorted(relearned) if worse_relearned else [], old=worse_old)
         course.teach(training)
         after = check_student()

@@ -21,7 +21,7 @@ _ENOUGH_LABELLED, _ENOUGH_TAGGED = 5, 15
 _MOST_ROWS = 30
 _VERDICTS = {
     "better": "The new model is better on the held-out images.",
-    "unclear": "The new model is no worse on the held-out images, but not clearly better.",
+    "unclear": "The held-out images do not show that the new model is better.",
     "unchanged": "Nothing that was learned helped, so the new model has the old one's scores.",
     "unchecked": "Nothing could be held out to check it, so the new model may be better or worse.",
 }

@@ -34,14 +34,17 @@ class Course:
 
     Attributes:
         new: the classes that the old model lacks, and that the examples show.
-        teaches_old: whether the old model's scores are corrected, and its photos prepared.
+        teaches_old: whether the old model's photos are prepared, and its scores may be corrected.
+        corrects: whether they are.
+        earlier_correctors: those that the student came with.
     """
 
     def __init__(self, student: Student, examples: Sequence[Example], work: Work) -> None:
         self._student, self._work = student, work
         shown = {index for example in examples for index in example.shown}
         self.new, self.teaches_old = sorted(shown - student.old_indices), bool(student.old)
-        self._before = student.cfg, list(student.correctors), list(student.heads)
+        self.corrects, self.earlier_correctors = True, [*student.correctors]
+        self._earlier_cfg, self._earlier_heads = student.cfg, [*student.heads]
         self._preparation: dict | None = None
         self._head: PatchHead | None = None
         self._box_weights: dict[int, float] | None = None
@@ -52,21 +55,21 @@ class Course:
             student.reader.count = max(patch_count(examples, self.new), least)
 
     @property
+    def prepares_photos(self) -> bool:
+        """Whether it has changed `EVIDENCE.PHOTOS`."""
+        return self._student.cfg.EVIDENCE.PHOTOS != self._earlier_cfg.EVIDENCE.PHOTOS
+
+    @property
     def has_changed(self) -> bool:
         """Whether the student labels otherwise than it did."""
-        student, (cfg, correctors, _) = self._student, self._before
-        is_prepared = student.cfg.EVIDENCE.PHOTOS != cfg.EVIDENCE.PHOTOS
-        return bool(self.new) or is_prepared or len(student.correctors) > len(correctors)
-
-    def _forget(self) -> None:
-        """Take the student back to where it started."""
-        student, (cfg, correctors, heads) = self._student, self._before
-        student.cfg, student.correctors, student.heads = cfg, [*correctors], [*heads]
+        is_corrected = len(self._student.correctors) > len(self.earlier_correctors)
+        return bool(self.new) or self.prepares_photos or is_corrected
 
     def teach(self, examples: Sequence[Example]) -> None:
         """From these examples. A head goes on from where the last call left it."""
         student = self._student
-        self._forget()
+        student.cfg, student.heads = self._earlier_cfg, [*self._earlier_heads]
+        student.correctors = [*self.earlier_correctors]
         if self.teaches_old:
             if self._preparation is None:
                 is_chosen = any(student.cfg.EVIDENCE.PHOTOS.values())
@@ -82,14 +85,14 @@ class Course:
             self._train_head(lessons, examples)
             found = lessons.found
             examples = [replace(x, labels=[*x.labels, *found.get(x.photo, ())]) for x in examples]
-        if self.teaches_old:
+        if self.teaches_old and self.corrects:
             self._correct(region_rows(student, examples, self._work))
         if lessons:
             self._add_head()
 
     def _teach_label_maps(self, examples: Sequence[Example]) -> None:
         student, maps = self._student, {}
-        if not self.teaches_old:
+        if not (self.teaches_old and self.corrects):
             examples = [example for example in examples if example.shown.intersection(self.new)]
         if self.new:
             sample = useful_for(self.new, examples, student.reader.count)

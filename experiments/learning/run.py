@@ -97,7 +97,7 @@ class Experiment:
             for part in ("train", self.part)
         )
         tags = sets.write_tags(train, self.folder / "dark_voc.csv")
-        options = ["--model", "deeplab-voc", "--exhaustive", "--max-images", 200]
+        options = ["--model", "deeplab-voc", "--exhaustive", "--max-images", 120]
         models = ["deeplab-voc"], self.learn("voc", [photos(train), "--evidence", tags, *options])
         name = f"dark_voc_{self.part}"
         report("dark VOC", *(self.scores(of_kind, name, test, "sem_seg") for of_kind in models))
