@@ -8,7 +8,7 @@ from PIL import Image
 from torch.nn import functional as F
 
 from ev_detectron import EvidencePredictor
-from ev_detectron.learning import teaching
+from ev_detectron.learning import preparation, teaching
 from ev_detectron.learning.new_classes import views
 from ev_detectron.modeling.patches import reader
 
@@ -32,6 +32,8 @@ def _colour_patches(self, pixels):
 
 def make_learning_quick(set_attribute=setattr):
     set_attribute(reader.PatchReader, "_patches", _colour_patches)
+    # The scenes are noisy, and would all be smoothed.
+    set_attribute(preparation, "_TRIALS", {})
     set_attribute(teaching, "_STEPS", 120)
     set_attribute(teaching, "_STEPS_PER_IMAGE", 0)
     set_attribute(views, "_FEWEST_PATCHES", PATCHES)

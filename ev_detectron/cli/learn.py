@@ -10,7 +10,7 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from ..evidence.readers.cells import split_tags
-from ..labelling.stored_model import config_of_folder
+from ..labelling.reopening.model import config_of_folder
 from ..learning import learn
 from ..learning.sources import is_label_folder
 from ..loading.config_files import as_pairs, overridden

@@ -14,10 +14,10 @@ from ..errors import InputError, require, suggestion
 from ..evidence import ClassNames, read_claims
 from ..inference import EvidencePredictor
 from ..labelling.base import PathLike, as_list
+from ..labelling.reopening.model import config_of_folder
 from ..labelling.setups import Setup
 from ..labelling.sources import photo_digest
 from ..labelling.store import digest
-from ..labelling.stored_model import config_of_folder
 from ..loading import load_config
 from ..loading.config_files import overridden
 from ..loading.model_folders import is_model_folder, model_folder_of, read_model_file

@@ -19,7 +19,7 @@ from ..labelling.corrections.file import CorrectionFile
 from ..labelling.image_files import ImageFile, find_images
 from ..labelling.job import naming
 from ..labelling.migration.records import recorded_job, released_cards
-from ..labelling.photo_finder import MissingPhoto, PhotoFinder
+from ..labelling.reopening.photos import MissingPhoto, PhotoFinder
 from ..labelling.store import SETUP, Store
 from .examples import Example, Label
 

@@ -142,7 +142,7 @@ def test_errors_name_pythons_arguments(finished, project, photos):
         (project(*OTHER).label, "`overwrite=True`"),
         (project(evidence=[]).label, "Give `evidence` as before"),
         (lambda: project(evidence={"tags": ["red box"]}), "`evidence` takes files"),
-        (lambda: LabellingProject(photos, finished.output, model=photos), "`model` must be"),
+        (lambda: LabellingProject(photos, finished.output, model=3), "`model` must be"),
         (lambda: finished.label("0.jpg"), "Did you mean '0.png'?"),
         (lambda: finished.export_image("0.jpg"), "Did you mean '0.png'?"),
         (lambda: finished.export(min_score=70), "`min_score` must be from 0 to 1"),

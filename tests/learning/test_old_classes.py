@@ -3,10 +3,11 @@
 import pytest
 import torch
 from colours import PATCHES, Collection, scene, seen_on
+from PIL import Image
 from support import same_instances
 
 from ev_detectron import Evidence, EvidencePredictor, learn
-from ev_detectron.learning import teaching
+from ev_detectron.learning import preparation, teaching
 from ev_detectron.learning.old_classes.fitting import fit_corrector
 
 
@@ -54,12 +55,13 @@ def test_labels_teach_that_a_detection_is_false(start, tmp_path):
     assert seen_on(tmp_path / "m", ["red", "green"])[0] == {"red": None, "green": "green box"}
 
 
-def test_a_model_that_got_worse_is_not_handed_back(start, tmp_path, monkeypatch):
-    def harmful(rows, progress, **options):
-        corrector = fit_corrector(rows, progress, is_needed=True)
-        corrector.weights[:, -1] -= 100
-        return corrector
+def harmful(rows, progress, **options):
+    corrector = fit_corrector(rows, progress, is_needed=True)
+    corrector.weights[:, -1] -= 100
+    return corrector
 
+
+def test_a_model_that_got_worse_is_not_handed_back(start, tmp_path, monkeypatch):
     monkeypatch.setattr(teaching, "fit_corrector", harmful)
     collection = Collection(tmp_path, [["red"]] * 10)
     tags = collection.tags({"red": "red box"})
@@ -68,6 +70,19 @@ def test_a_model_that_got_worse_is_not_handed_back(start, tmp_path, monkeypatch)
     photo = scene(["red"], 50)[0][..., ::-1]
     old, new = EvidencePredictor(start), EvidencePredictor.from_model(tmp_path / "m")
     assert same_instances(old(photo), new(photo))
+
+
+def test_dark_photos_are_restored_even_if_the_corrector_is_dropped(start, tmp_path, monkeypatch):
+    monkeypatch.setattr(preparation, "_TRIALS", {"EVIDENCE.PHOTOS.RESTORE": True})
+    monkeypatch.setattr(teaching, "fit_corrector", harmful)
+    collection = Collection(tmp_path, [["red"], ["green"]] * 10)
+    for path in collection.photos.iterdir():
+        Image.open(path).point(lambda value: value // 2).save(path)
+    tags = collection.tags({"red": "red box", "green": "green box"})
+    report = learn(collection.photos, tmp_path / "m", model=start, evidence=tags, masks="model")
+    predictor = EvidencePredictor.from_model(tmp_path / "m")
+    assert "was dropped" in str(report) and not predictor.model.correctors
+    assert predictor.inputs(scene(["red"], 50)[0] // 2)["image"].max() > 200
 
 
 def test_without_evidence_it_claims_no_gain(start, tmp_path):

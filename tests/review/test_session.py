@@ -12,7 +12,7 @@ from PIL import Image
 from rectangles import SCENE, Folder, centre, painted, pixels_of
 
 from ev_detectron import InputError, LabellingProject
-from ev_detectron.labelling.photo_finder import MissingPhoto
+from ev_detectron.labelling.reopening.photos import MissingPhoto
 from ev_detectron.labelling.store import Store
 from ev_detectron.review.folder import actions
 from ev_detectron.review.folder.session import Outdated, open_session

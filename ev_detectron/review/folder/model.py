@@ -8,9 +8,9 @@ from ...errors import InputError
 from ...inference import EvidencePredictor
 from ...labelling.base import load_predictor
 from ...labelling.migration.records import released_setup
+from ...labelling.reopening.model import MODEL_ADVICE, AddKeys, config_of_folder
 from ...labelling.setups import MASKS, Setup
 from ...labelling.store import SETUP, Record, Store
-from ...labelling.stored_model import MODEL_ADVICE, AddKeys, config_of_folder
 from ...loading.config_files import overridden
 
 

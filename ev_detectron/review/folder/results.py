@@ -12,8 +12,8 @@ from ...labelling.image_files import ImageFile
 from ...labelling.job import Job
 from ...labelling.labeller import PICTURES, Labeller
 from ...labelling.migration.records import recorded_job, released_cards, with_words
-from ...labelling.photo_finder import PhotoFinder
 from ...labelling.photos import Photo
+from ...labelling.reopening.photos import PhotoFinder
 from ...labelling.store import Record, Store
 from .encodings import Encodings
 

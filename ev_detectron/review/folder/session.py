@@ -24,9 +24,9 @@ from ...labelling.exports.exporter import last_options
 from ...labelling.exports.summary import corrections_digest, write_summary
 from ...labelling.image_files import ImageFile
 from ...labelling.job import Job, correction_digest
+from ...labelling.reopening.model import AddKeys
 from ...labelling.setups import Setup
 from ...labelling.store import SETUP, SUMMARY, Store, digest
-from ...labelling.stored_model import AddKeys
 from ...learning.work import Progress
 from .labels import Label, labels_of
 from .model import model_of

@@ -13,7 +13,7 @@ from werkzeug.exceptions import HTTPException
 from ...errors import InputError
 from ...evidence.text.words import fold
 from ...labelling.failures import is_out_of_memory
-from ...labelling.photo_finder import MissingPhoto
+from ...labelling.reopening.photos import MissingPhoto
 from ...outputs.pages import render
 from ..folder import actions
 from ..folder.labels import Label, object_key

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
 
-from ..data.files.images import open_image
-from ..errors import InputError
-from .migration.pictures import matches_picture
-from .sources import photo_digest
-from .store import PHOTO_FOLDERS, Record, Store
+from ...data.files.images import open_image
+from ...errors import InputError
+from ..migration.pictures import matches_picture
+from ..sources import photo_digest
+from ..store import PHOTO_FOLDERS, Record, Store
 
 # A folder is tried with so many of the photos that it has by name.
 _MOST_TRIED = 5

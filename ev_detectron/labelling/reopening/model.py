@@ -5,12 +5,12 @@ from pathlib import Path
 
 from detectron2.config import CfgNode, get_cfg
 
-from ..config import add_evidence_config
-from ..errors import InputError
-from ..loading.config_files import load_config, overridden, ready_models
-from .migration.records import released_tables
-from .setups import MASKS, METHOD, Setup
-from .store import SETUP, Store
+from ...config import add_evidence_config
+from ...errors import InputError
+from ...loading.config_files import load_config, overridden, ready_models
+from ..migration.records import released_tables
+from ..setups import MASKS, METHOD, Setup
+from ..store import SETUP, Store
 
 AddKeys = Iterable[Callable[[CfgNode], None]]
 MODEL_ADVICE = "Give the `model` that labelled it."

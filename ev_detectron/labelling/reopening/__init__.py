@@ -1,0 +1,1 @@
+"""Finding again the photos and the model of a folder of labels."""
