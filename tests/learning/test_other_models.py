@@ -5,6 +5,7 @@ import shutil
 import pytest
 import torch
 from colours import PATCHES, Collection, scene
+from detectron2.structures import Boxes, Instances
 from library_models import saved_model
 from stock_models import NAMES, stock_inputs, stock_model
 
@@ -38,6 +39,16 @@ def test_a_corrector_reaches_the_detections_and_a_class_can_be_left_out(extend, 
     assert torch.equal(kept.scores, plain.scores) and len(plain)
     assert torch.equal(kept.pred_classes, 2 - plain.pred_classes)
     assert corrected.pred_classes[:3].tolist() == [1] * 3
+
+
+def test_a_sure_new_class_takes_its_object_from_an_old_one(extend):
+    def found(scores, classes):
+        boxes = Boxes(torch.tensor([[0.0, 0, 10, 10], [20, 20, 30, 30]]))
+        fields = {"scores": torch.tensor(scores), "pred_classes": torch.tensor(classes)}
+        return [{"instances": Instances((40, 40), pred_boxes=boxes, **fields)}]
+
+    (joined,) = extend("fpn", [])._joined(found([0.99, 0.98], [0, 1]), found([0.95, 0.6], [3, 3]))
+    assert joined["instances"].pred_classes.tolist() == [1, 3, 3, 0]
 
 
 def test_a_hugging_face_model_goes_into_the_folder(tmp_path):

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from detectron2.layers import batched_nms
-from detectron2.structures import Instances
+from detectron2.structures import Instances, pairwise_iou
 from torch import Tensor, nn
 
 from ...errors import InputError
@@ -22,6 +22,8 @@ from ..stages.label_maps import as_class_logits, logits_at_output_size
 
 # Outside its own domain, DETR finds many an object twice.
 _DUPLICATE_IOU = 0.7
+# From this raw score on, a new class takes an object from an old one.
+_SURE_SCORE = 0.9
 _BOX_FIELDS = ("pred_boxes", "scores", "pred_classes")
 
 
@@ -170,7 +172,12 @@ class LearnedModel(EvidenceModel):
     def _joined(self, old: list[dict], new: list[dict]) -> list[dict]:
         first, second = self._kept_objects(old)[0]["instances"], new[0]["instances"]
         boxes = Instances(first.image_size, **{name: first.get(name) for name in _BOX_FIELDS})
-        found = Instances.cat([rescale(boxes, *second.image_size), second])
+        first = rescale(boxes, *second.image_size)
+        # The old model had to call a balloon something, and is often sure that it is a ball.
+        sure = second[second.scores > _SURE_SCORE]
+        is_same = pairwise_iou(first.pred_boxes, sure.pred_boxes) > _DUPLICATE_IOU
+        first.scores = first.scores * (1 - is_same * sure.scores).prod(dim=1)
+        found = Instances.cat([first, second])
         order = found.scores.argsort(descending=True, stable=True)
         return [{"instances": found[order[: self.detections_per_image]]}]
 
