@@ -53,10 +53,7 @@ class Experiment:
 
     def mask_rcnn(self) -> None:
         """The paintings, from a Mask R-CNN."""
-        models = (
-            ["mrcnn-coco"],
-            self.art_models("art-mrcnn", "--model", "mrcnn-coco", "--max-images", 150),
-        )
+        models = ["mrcnn-coco"], self.art_models("art-mrcnn", "--model", "mrcnn-coco")
         test = f"art_{self.part}"
         report(
             "art, Mask R-CNN", *(self.scores(of_kind, test, masks="model") for of_kind in models)
@@ -84,7 +81,7 @@ class Experiment:
         train = Split([record for part in parts for record in part.records], parts[0].names)
         train = sets.darkened(train, self.folder / "photos/dark_train")
         captions = sets.write_captions(train, self.folder / "dark.csv")
-        models = self.learn("dark", [photos(train), "--evidence", captions, "--max-images", 300])
+        models = self.learn("dark", [photos(train), "--evidence", captions])
         # Without captions it gets the very photos that were chosen by them.
         paths = [photos(train) / name for name in sets.photos_seen_by(Path(models[0]))]
         plain = self.learn("dark-plain", [sets.linked(paths, self.folder / "photos/dark_chosen")])

@@ -17,7 +17,7 @@ from ..work import Work
 from .discovery import BACKGROUND_LEVEL, ClassMap, boxes_on, fit_class_map
 from .outlines import mask_boxes
 from .training import Lesson
-from .views import Crop, crops_of, read_views, small_area
+from .views import Crop, crops_of, read_views
 
 # The whole images' patches take at most about 700 MB.
 _MOST_PATCHES = 300_000
@@ -61,9 +61,7 @@ class Lessons:
         self._indices = list(indices)
         self._examples = examples = useful_for(indices, examples, student.reader.count)
         self._maps, self._views = class_maps(student, examples, indices, work)
-        labelled = [x for x in examples if any(label.class_index in indices for label in x.labels)]
-        small = small_area(examples, indices) * student.reader.count
-        self._crops = [(x, crop) for x in labelled for crop in crops_of(x, len(labelled), small)]
+        self._crops = crops_of(student, examples, indices, work)
         self._crop_views = read_views(
             student, self._crops, work, "Reading crops of the labelled ones"
         )
@@ -126,6 +124,7 @@ class Lessons:
             return box_coverage(crop.move(boxes)[0], patches.shape[1:]).sum(dim=0) > 0.25
 
         given = [label for label in example.labels if label.class_index in self._indices]
+        given += [paste.label for paste in crop.pastes]
         found = self.found.get(example.photo, [])
         labels = [label for label in (*given, *found) if not label.is_crowd]
         known = torch.zeros(len(self._indices), *patches.shape[1:], dtype=torch.bool)

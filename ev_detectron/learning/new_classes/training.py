@@ -6,11 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from ...modeling.patches.head import PatchHead
+from ...modeling.patches.head import PatchHead, mirrored
 from ...modeling.patches.losses import Targets, head_losses, initialize
 from ...modeling.patches.reader import PatchView
 from ..work import Progress
-from .views import mirrored
 
 _RATE, _WEIGHT_DECAY = 2e-3, 0.05
 # The layers that read all of DINOv2's channels would soon learn the images by heart.

@@ -11,11 +11,13 @@ from torch import Tensor
 from torchvision.ops import box_area
 
 from ...data.mapper import refiner_photo
+from ...modeling.patches.head import mirrored
 from ...modeling.patches.reader import PatchView
 from ...runtime.fingerprints import digest
 from ..examples import Example
 from ..student import Student
 from ..work import Work
+from .pasting import Paste, choose_pastes, cut_out, grid, part_of, with_pastes
 
 # A small object should span so many patches, as far as the limits on their number allow.
 _PATCHES_ACROSS, _FEWEST_PATCHES, _MOST_PATCHES = 4.5, 400, 1000
@@ -34,11 +36,13 @@ class Crop(NamedTuple):
     Attributes:
         window: its corners, from 0 to 1.
         zoom: how many times as many patches it has for its area as the whole image.
+        pastes: further objects, in the whole image's coordinates.
     """
 
     window: tuple[float, float, float, float] = (0, 0, 1, 1)
     flip: bool = False
     zoom: float = 1.0
+    pastes: Sequence[Paste] = ()
 
     def move(self, boxes: Tensor) -> tuple[Tensor, Tensor]:
         """(N, 4) corners in the crop's coordinates, and whether enough of each box is in it."""
@@ -49,13 +53,7 @@ class Crop(NamedTuple):
         return mirrored(inside) if self.flip else inside, visible
 
 
-def mirrored(boxes: Tensor) -> Tensor:
-    """(N, 4) corners from 0 to 1, in the image flipped from left to right."""
-    left, top, right, bottom = boxes.T
-    return torch.stack([1 - right, top, 1 - left, bottom], dim=1)
-
-
-def small_area(examples: Sequence[Example], indices: Sequence[int]) -> float:
+def _small_area(examples: Sequence[Example], indices: Sequence[int]) -> float:
     """The fraction of its image that a small labelled object of the smallest class covers."""
     labels = [label for example in examples for label in example.labels if not label.is_crowd]
     sizes = [
@@ -68,23 +66,29 @@ def small_area(examples: Sequence[Example], indices: Sequence[int]) -> float:
 
 def patch_count(examples: Sequence[Example], indices: Sequence[int]) -> int:
     """How many patches an image needs for the objects of these classes."""
-    wanted = _PATCHES_ACROSS**2 / small_area(examples, indices)
+    wanted = _PATCHES_ACROSS**2 / _small_area(examples, indices)
     return int(np.clip(round(wanted, -2), _FEWEST_PATCHES, _MOST_PATCHES))
 
 
-def crops_of(example: Example, labelled_images: int, small_patches: float) -> list[Crop]:
-    """Those of one labelled image. They follow from its photo, so that a later run has them.
-
-    Args:
-        small_patches: how many patches a small object covers in the whole image.
-    """
+def crops_of(
+    student: Student, examples: Sequence[Example], indices: Sequence[int], work: Work
+) -> list[tuple[Example, Crop]]:
+    """Those of the examples that have labels of these classes. A later run has the same."""
+    labelled = [x for x in examples if any(label.class_index in indices for label in x.labels)]
+    if not 0 < len(labelled) <= _CROPS:
+        return []
+    cutouts, count = cut_out(student, labelled, indices, work), student.reader.count
+    small_patches = _small_area(labelled, indices) * count
     least = float(np.clip(round(math.log2(_FEWEST_ACROSS**2 / small_patches)), -3, -1))
-    rng, crops = random.Random(example.photo), list[Crop]()
-    for _ in range(min(_CROPS // labelled_images, _MOST_CROPS_EACH)):
-        width, height = rng.uniform(0.55, 1), rng.uniform(0.55, 1)
-        left, top = rng.uniform(0, 1 - width), rng.uniform(0, 1 - height)
-        window = left, top, left + width, top + height
-        crops.append(Crop(window, len(crops) % 2 == 0, 2 ** rng.uniform(least, 0.8)))
+    crops = []
+    for example in labelled:
+        rng, size = random.Random(example.photo), example.open().size
+        for number in range(min(_CROPS // len(labelled), _MOST_CROPS_EACH)):
+            width, height = rng.uniform(0.55, 1), rng.uniform(0.55, 1)
+            left, top = rng.uniform(0, 1 - width), rng.uniform(0, 1 - height)
+            window, zoom = (left, top, left + width, top + height), 2 ** rng.uniform(least, 0.8)
+            pastes = choose_pastes(cutouts, example.labels, window, grid(size, count * zoom), rng)
+            crops.append((example, Crop(window, number % 2 == 0, zoom, pastes)))
     return crops
 
 
@@ -95,10 +99,9 @@ def read_views(
     mapper, reader = student.mapper, student.reader
 
     def read(pair: tuple[Example, Crop]) -> PatchView:
-        example, (window, flip, zoom) = pair
+        example, (window, flip, zoom, pastes) = pair
         photo = refiner_photo(mapper.prepared(example.open()))
-        left, top, right, bottom = np.multiply(window, 2 * photo.shape[:0:-1]).tolist()
-        photo = photo[:, int(top) : math.ceil(bottom), int(left) : math.ceil(right)]
+        photo = part_of(with_pastes(photo, pastes), window)
         count = reader.count * zoom * (window[2] - window[0]) * (window[3] - window[1])
 
         def run() -> list[Tensor]:

@@ -14,7 +14,7 @@ from ..protocol import RULED_OUT, BeliefSet
 from .head import NMS_IOU, PatchHead
 from .reader import PatchView
 
-_LEAST_SCORE = 0.05
+_LEAST_SCORE = 0.01
 
 
 def head_beliefs(class_indices: Sequence[int]) -> BeliefSet:

@@ -61,10 +61,11 @@ class PatchHead(nn.Module):
         patches = self.standardized(view.patches)
         logits, boxes = likely_regions(*self.by_patch(view, patches))
         boxes = self.close_up(view.pixels, patches, boxes)[1].clamp(0, 1)
-        second_logits, second_boxes = self.close_up(view.pixels, patches, boxes)
+        # In a mirror, the second close-up makes other errors than the first.
+        second_logits, second = self.close_up(view.pixels.flip(2), patches.flip(2), mirrored(boxes))
         scale, shift = self.score_map
         logits = scale * (logits + second_logits) / 2 + shift
-        return logits, (boxes + second_boxes.clamp(0, 1)).detach() / 2
+        return logits, (boxes + mirrored(second).clamp(0, 1)).detach() / 2
 
     def standardized(self, patches: Tensor) -> Tensor:
         """What the layers read of a view's patches."""
@@ -101,6 +102,12 @@ class PatchHead(nn.Module):
             members = F.one_hot((examples @ centres.T).argmax(dim=1), _PROTOTYPES).to(examples)
             centres = F.normalize(members.T @ examples + centres, dim=1)
         self.prototypes[index] = centres
+
+
+def mirrored(boxes: Tensor) -> Tensor:
+    """(N, 4) corners from 0 to 1, in the image flipped from left to right."""
+    left, top, right, bottom = boxes.T
+    return torch.stack([1 - right, top, 1 - left, bottom], dim=1)
 
 
 def patch_centres(height: int, width: int, device: torch.device) -> Tensor:
