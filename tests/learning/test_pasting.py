@@ -12,6 +12,7 @@ from ev_detectron.evidence import ClassNames
 from ev_detectron.labelling.image_files import ImageFile
 from ev_detectron.learning.examples import Example, Label
 from ev_detectron.learning.new_classes.lessons import Lessons
+from ev_detectron.learning.new_classes.outlines import some_examples
 from ev_detectron.learning.new_classes.pasting import (
     Cutout,
     Paste,
@@ -98,3 +99,8 @@ def test_a_paste_changes_only_the_pixels_of_its_mask():
     wanted[:, 4:, 2:4] = 255
     pasted = with_pastes(photo, [Paste(pixels, Label(0, [0.25, 0.5, 0.75, 1]))])
     assert torch.equal(pasted, wanted) and not photo.any()
+
+
+def test_a_rare_class_is_among_the_images_that_are_cut():
+    examples = [Example(None, labels=[Label(int(i == 20), [0, 0, 1, 1])]) for i in range(30)]
+    assert some_examples(examples, [0, 1], 4) == [*examples[:3], examples[20]]

@@ -23,6 +23,15 @@ _MOST_MEASURED_IMAGES, _MOST_LABELS = 6, 30
 _LOOSE_IOU, _TIGHT_IOU, _MOST_WEIGHT = 0.8, 0.95, 0.9
 
 
+def some_examples(examples: Sequence[Example], indices: Sequence[int], most: int) -> list[Example]:
+    """Labelled ones for the refiner: two for each class, and others until there are `most`."""
+    labelled, chosen = [example for example in examples if example.labels], set()
+    for index in indices:
+        chosen.update([x for x in labelled if index in (y.class_index for y in x.labels)][:2])
+    chosen.update([x for x in labelled if x not in chosen][: max(most - len(chosen), 0)])
+    return [example for example in labelled if example in chosen]
+
+
 def some_labels(example: Example) -> list[Label]:
     """As many as are worth the refiner's time, of each class in turn."""
     by_class: dict[int, list[Label]] = {}
@@ -68,15 +77,7 @@ def box_weights(
     Some people draw boxes that are wider than the outline, and the model should follow them.
     """
     ious: dict[int, list[float]] = {}
-    chosen = {
-        example.photo: example
-        for index in indices
-        for example in [
-            x for x in examples if any(label.class_index == index for label in x.labels)
-        ][:2]
-    }
-    measured = list((chosen | {x.photo: x for x in examples if x.labels}).values())
-    measured = measured[: max(len(chosen), _MOST_MEASURED_IMAGES)]
+    measured = some_examples(examples, indices, _MOST_MEASURED_IMAGES)
 
     def measure(example: Example) -> list[float]:
         boxes = torch.tensor([label.box for label in some_labels(example)])

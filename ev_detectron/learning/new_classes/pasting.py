@@ -16,12 +16,14 @@ from torch.nn import functional as F
 from ...conditioning.objects.proposals import box_ious
 from ...data.mapper import refiner_photo
 from ...outputs.instances import sampled_mask
-from ..examples import Example, Label, most_useful
+from ..examples import Example, Label
 from ..student import Student
 from ..work import Work
-from .outlines import MASK_SIZE, refiner_masks, some_labels
+from .outlines import MASK_SIZE, refiner_masks, some_examples, some_labels
 
 _MOST_IMAGES, _CUTOUT_SIDE = 10, 128
+# An object that comes this near to the edge of its image is cut off.
+_BORDER = 0.01
 _FEWEST_TRIES, _MOST_TRIES = 2, 12
 # A pasted object's size is so many of its class's standard deviations from the mean, and at least
 # a patch. A class whose objects are all alike keeps its size, which then tells it from others.
@@ -55,30 +57,31 @@ def cut_out(
 ) -> dict[int, list[Cutout]]:
     """By class, some of the examples' objects. One that has no mask needs the refiner."""
 
-    def cut(example: Example) -> list[tuple[int, Cutout]]:
-        labels = some_labels(example)
-        boxes = [label.box for label in labels]
-        # Another object in its box would come along without a label.
-        inside = box_ious([label.box for label in example.labels], boxes, of_row=True) > 0.5
-        holds = inside.sum(axis=0) > 1
-        masks = [x.rle and torch.from_numpy(sampled_mask(x.rle, *MASK_SIZE)) for x in labels]
-        if not all(label.rle for label in labels) and student.start.model.refinement:
-            found = refiner_masks(student, example, torch.tensor(boxes), work)
-            masks = [new if mask is None else mask for mask, new in zip(masks, found, strict=True)]
-        photo = refiner_photo(student.mapper.prepared(example.open()))
-        patches = grid(photo.shape[:0:-1], student.reader.count)
-        return [
-            (index, Cutout(_squares(photo, mask, box), np.subtract(box[2:], box[:2]) * patches))
-            for (index, box, _, is_crowd), mask, is_holder in zip(labels, masks, holds, strict=True)
-            if index in indices and mask is not None and not (is_crowd or is_holder)
-            if min(box[:2]) > 0.01 and max(box[2:]) < 0.99 and box[0] < box[2] and box[1] < box[3]
-        ]
-
+    chosen = some_examples(examples, indices, _MOST_IMAGES)
     cutouts: dict[int, list[Cutout]] = {}
-    chosen = most_useful(examples, indices, _MOST_IMAGES)
-    for of_image in work.each("Cutting out objects", chosen, cut):
-        for index, cutout in of_image:
+    for of_image in work.each("Cutting out objects", chosen, lambda x: _cut(student, x, work)):
+        for index, cutout in (pair for pair in of_image if pair[0] in indices):
             cutouts.setdefault(index, []).append(cutout)
+    return cutouts
+
+
+def _cut(student: Student, example: Example, work: Work) -> list[tuple[int, Cutout]]:
+    labels = some_labels(example)
+    boxes = [label.box for label in labels]
+    masks = torch.zeros(len(labels), *MASK_SIZE, dtype=torch.bool)
+    if student.start.model.refinement and not all(label.rle for label in labels):
+        masks = refiner_masks(student, example, torch.tensor(boxes), work)
+    # Another object in its box would come along without a label.
+    inside = (box_ious([x.box for x in example.labels], boxes, of_row=True) > 0.5).sum(axis=0)
+    photo, cutouts = refiner_photo(student.mapper.prepared(example.open())), []
+    patches = grid(photo.shape[:0:-1], student.reader.count)
+    for (index, box, rle, is_crowd), found, count in zip(labels, masks, inside, strict=True):
+        mask = torch.from_numpy(sampled_mask(rle, *MASK_SIZE)) if rle else found
+        is_whole = min(box[:2]) > _BORDER and max(box[2:]) < 1 - _BORDER
+        if count == 1 and is_whole and not is_crowd and part_of(mask[None], box).any():
+            parts = (part_of(layer, box) for layer in (photo, 255 * mask[None].byte()))
+            pixels = torch.cat([_resized(part, [_CUTOUT_SIDE] * 2) for part in parts])
+            cutouts.append((index, Cutout(pixels, np.subtract(box[2:], box[:2]) * patches)))
     return cutouts
 
 
@@ -135,11 +138,6 @@ def part_of(image: Tensor, box: Sequence[float]) -> Tensor:
     """The pixels of a (C, H, W) image that corners from 0 to 1 touch. It is no copy."""
     left, top, right, bottom = np.multiply(box, 2 * image.shape[:0:-1]).tolist()
     return image[:, int(top) : math.ceil(bottom), int(left) : math.ceil(right)]
-
-
-def _squares(photo: Tensor, mask: Tensor, box: Sequence[float]) -> Tensor:
-    layers = photo, 255 * mask[None].byte()
-    return torch.cat([_resized(part_of(layer, box), [_CUTOUT_SIDE] * 2) for layer in layers])
 
 
 def _resized(image: Tensor, size: Sequence[int]) -> Tensor:
