@@ -1,4 +1,4 @@
-"""The weight files of small trained parts: a mask decoder, the mask chooser, the caption tagger."""
+"""The weight files of small trained parts, such as the mask chooser and the caption tagger."""
 
 import json
 from collections.abc import Mapping

@@ -1,10 +1,11 @@
 import numpy as np
+import pytest
 import skimage.data
 from PIL import Image
 
 from ev_detectron import load_config
 from ev_detectron.data import TestMapper
-from ev_detectron.data.restoration import restored
+from ev_detectron.data.restoration import brightened_and_blurred, restored
 
 PHOTO = skimage.data.astronaut()
 
@@ -16,6 +17,18 @@ def test_a_clean_photo_stays_and_a_dark_noisy_one_comes_nearer_to_it():
     mended = np.asarray(restored(Image.fromarray(dark)))
     before, after = (1 - np.corrcoef(x.ravel(), PHOTO.ravel())[0, 1] for x in (dark, mended))
     assert after < before / 2 and mended.mean() > 2 * dark.mean()
+
+
+@pytest.mark.parametrize(("exposure", "noise"), [(1, 15), (0.3, 10)])
+def test_the_denoiser_leaves_less_error_than_the_blur(exposure, noise):
+    clean = PHOTO[:301, :333]
+    noisy = exposure * clean + np.random.default_rng(0).normal(0, noise, clean.shape)
+    photo = Image.fromarray(noisy.clip(0, 255).astype(np.uint8))
+    blurred, denoised = (
+        1 - np.corrcoef(np.ravel(found), clean.ravel())[0, 1]
+        for found in (brightened_and_blurred(photo)[1], restored(photo))
+    )
+    assert denoised < blurred
 
 
 def test_arrays_and_files_are_prepared_alike():
