@@ -56,7 +56,6 @@ def cut_out(
     student: Student, examples: Sequence[Example], indices: Sequence[int], work: Work
 ) -> dict[int, list[Cutout]]:
     """By class, some of the examples' objects. One that has no mask needs the refiner."""
-
     chosen = some_examples(examples, indices, _MOST_IMAGES)
     cutouts: dict[int, list[Cutout]] = {}
     for of_image in work.each("Cutting out objects", chosen, lambda x: _cut(student, x, work)):

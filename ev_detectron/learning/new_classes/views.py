@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -98,10 +99,14 @@ def read_views(
     """Each crop's view, on the CPU and in float16."""
     mapper, reader = student.mapper, student.reader
 
+    # An image's crops follow each other, and preparing it may run the denoiser.
+    @lru_cache(maxsize=1)
+    def whole(example: Example) -> Tensor:
+        return refiner_photo(mapper.prepared(example.open()))
+
     def read(pair: tuple[Example, Crop]) -> PatchView:
         example, (window, flip, zoom, pastes) = pair
-        photo = refiner_photo(mapper.prepared(example.open()))
-        photo = part_of(with_pastes(photo, pastes), window)
+        photo = part_of(with_pastes(whole(example), pastes), window)
         count = reader.count * zoom * (window[2] - window[0]) * (window[3] - window[1])
 
         def run() -> list[Tensor]:
